@@ -1,0 +1,4 @@
+//! Reproduces, checks and maps cuDNN convolution failures.
+
+pub mod case;
+pub mod text;
