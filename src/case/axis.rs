@@ -1,12 +1,15 @@
 //! The things that a search can vary, and how each changes a case or the memory around it.
 
+use std::fmt;
+use std::str::FromStr;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::fields::{self, KEYS};
 use super::{Case, Dtype, Layout, Padding};
-use crate::text::{self, named_enum};
+use crate::text;
 
 /// How much device memory a trial may use, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,36 +31,112 @@ impl Limits {
     }
 }
 
-named_enum! {
-    Axis {
-        Batch = "batch" | "batch-size" | "batch_size",
-        InChannels = "in-channels" | "in_channels",
-        OutChannels = "out-channels" | "out_channels" | "filters",
-        Channels = "channels",
-        Size = "size",
-        Depth = "depth",
-        Height = "height",
-        Width = "width",
-        Kernel = "kernel" | "kernel_size",
-        Stride = "stride",
-        Padding = "padding",
-        Dilation = "dilation",
-        Groups = "groups",
-        Memory = "memory",
-        Free = "free",
-        Workspace = "workspace",
-        Benchmark = "benchmark",
-        Deterministic = "deterministic",
-        AllowTf32 = "allow_tf32" | "allow-tf32",
-        Dtype = "dtype",
-        Layout = "layout",
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
+pub enum Axis {
+    Batch,
+    InChannels,
+    OutChannels,
+    Channels,
+    Size,
+    Depth,
+    Height,
+    Width,
+    Kernel,
+    Stride,
+    Padding,
+    Dilation,
+    Groups,
+    Memory,
+    Free,
+    Workspace,
+    Benchmark,
+    Deterministic,
+    AllowTf32,
+    Dtype,
+    Layout,
+    /// A number that a program takes, under the user's own name for it.
+    Own(&'static str),
+}
+
+const NAMES: &[(Axis, &str)] = &[
+    (Axis::Batch, "batch"),
+    (Axis::InChannels, "in-channels"),
+    (Axis::OutChannels, "out-channels"),
+    (Axis::Channels, "channels"),
+    (Axis::Size, "size"),
+    (Axis::Depth, "depth"),
+    (Axis::Height, "height"),
+    (Axis::Width, "width"),
+    (Axis::Kernel, "kernel"),
+    (Axis::Stride, "stride"),
+    (Axis::Padding, "padding"),
+    (Axis::Dilation, "dilation"),
+    (Axis::Groups, "groups"),
+    (Axis::Memory, "memory"),
+    (Axis::Free, "free"),
+    (Axis::Workspace, "workspace"),
+    (Axis::Benchmark, "benchmark"),
+    (Axis::Deterministic, "deterministic"),
+    (Axis::AllowTf32, "allow_tf32"),
+    (Axis::Dtype, "dtype"),
+    (Axis::Layout, "layout"),
+];
+
+impl From<Axis> for &str {
+    fn from(axis: Axis) -> &'static str {
+        axis.name()
+    }
+}
+
+impl<'de> Deserialize<'de> for Axis {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Axis, D::Error> {
+        String::deserialize(deserializer).map(|name| Axis::any(&name))
+    }
+}
+
+impl fmt::Display for Axis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&text::printable(self.name()))
+    }
+}
+
+impl FromStr for Axis {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Axis> {
+        let known = NAMES.iter().find(|(_, known)| fields::plain_key(known) == fields::plain_key(name));
+        let hint = || text::suggestion(name, &NAMES.iter().map(|(_, name)| *name).collect::<Vec<_>>());
+        known.map(|(axis, _)| *axis).with_context(|| format!("`{name}` is not an axis; {}", hint()))
     }
 }
 
 /// Every value of an axis is a number: bytes for memory, and a place in `choices` for the rest.
 impl Axis {
+    /// A known axis, or else one of the user's own. Those are few, so their names are leaked.
+    pub fn any(name: &str) -> Axis {
+        name.parse().unwrap_or_else(|_| Axis::Own(name.to_string().leak()))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Axis::Own(name) => name,
+            _ => NAMES.iter().find(|(axis, _)| *axis == self).map_or("", |(_, name)| name),
+        }
+    }
+
     pub fn is_memory(self) -> bool {
         matches!(self, Axis::Memory | Axis::Free | Axis::Workspace)
+    }
+
+    /// Whether moving along one axis undoes the other.
+    pub fn overlaps(self, other: Axis) -> bool {
+        let covers = |whole, part| match whole {
+            Axis::Channels => matches!(part, Axis::InChannels | Axis::OutChannels),
+            Axis::Size => matches!(part, Axis::Depth | Axis::Height | Axis::Width),
+            _ => false,
+        };
+        self == other || covers(self, other) || covers(other, self)
     }
 
     /// The values of an axis that is a list and not a scale.
@@ -150,6 +229,7 @@ impl Axis {
             Axis::Stride => case.stride.fill(value),
             Axis::Padding => case.padding.fill(Padding::both(value)),
             Axis::Dilation => case.dilation.fill(value),
+            Axis::Own(name) => bail!("a case has no {name}"),
             Axis::Memory => limits.memory = Some(value),
             Axis::Free => limits.free = Some(value),
             Axis::Workspace => limits.workspace = Some(value),
@@ -195,8 +275,7 @@ fn apply_setting(setting: &str, sets_weight: bool, case: &mut Case, limits: &mut
         return case.set_key(&key, &value);
     }
     let Ok(axis) = name.parse::<Axis>() else {
-        let mut known: Vec<&str> =
-            Axis::ALL.iter().map(|axis| axis.name()).chain(KEYS.iter().copied()).collect();
+        let mut known: Vec<&str> = NAMES.iter().map(|(_, name)| *name).chain(KEYS.iter().copied()).collect();
         known.sort_unstable();
         known.dedup();
         bail!("`{name}` is neither a case key nor an axis; {}", text::suggestion(&key, &known));

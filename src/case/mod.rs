@@ -163,6 +163,12 @@ impl Case {
         [self.input[0], self.out_channels()].into_iter().chain(spatial).collect()
     }
 
+    /// The input, weight and output together. Their gradients take as much again.
+    pub fn tensor_bytes(&self) -> u64 {
+        let elements = |dims: &[u64]| dims.iter().product::<u64>();
+        (elements(&self.input) + elements(&self.weight) + elements(&self.output())) * self.dtype.bytes()
+    }
+
     /// The span of the dilated kernel along a spatial axis.
     fn kernel_extent(&self, axis: usize) -> i128 {
         i128::from(self.dilation[axis]) * (i128::from(self.weight[axis + 2]) - 1) + 1

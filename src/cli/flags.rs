@@ -1,0 +1,177 @@
+//! The flags that commands share.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::{Args, ValueEnum};
+
+use crate::case::Pass;
+use crate::case::axis::Limits;
+use crate::text::parse_bytes;
+use crate::worker::protocol::Engines;
+
+#[derive(Args)]
+#[command(next_help_heading = "Cases")]
+pub struct CaseFlags {
+    /// Case files, folders, `-` for standard input, built-in suites, or inline JSON
+    #[arg(value_name = "CASES")]
+    pub sources: Vec<String>,
+
+    /// Only the case with this id; may be repeated
+    #[arg(long, value_name = "ID")]
+    pub id: Vec<String>,
+
+    /// Change a case key or an axis, as in batch=64 or dtype=f16; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+
+    /// Only these passes: fwd, dgrad, wgrad
+    #[arg(long, value_name = "P", value_delimiter = ',')]
+    pub pass: Vec<Pass>,
+
+    /// Only every Nth case. I may count from 0 or from 1
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct RunFlags {
+    /// `torch` (what PyTorch would pick), `all` (all that the heuristics offer), or a tag such as eng23
+    #[arg(long, default_value = "torch")]
+    pub engines: Engines,
+
+    /// cuDNN's interface
+    #[arg(long, default_value = "graph")]
+    pub api: Api,
+
+    /// A GPU's index or UUID, `all` (each in turn), `cpu`, or `auto` (the CPU if there is no GPU)
+    #[arg(long, default_value = "0")]
+    pub device: DeviceChoice,
+
+    /// The library, its folder, or a Python environment [default: the active environment's, then the system's]
+    #[arg(long, value_name = "LIB|DIR|PYTHON_ENV")]
+    pub cudnn: Option<PathBuf>,
+
+    /// Run as on a card with this much free before the process starts, such as 12GiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    pub memory: Option<u64>,
+
+    /// Leave this much free once the tensors are in place, such as 17MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    pub free: Option<u64>,
+
+    /// Fill the card even though someone else's process is using it
+    #[arg(long)]
+    pub force: bool,
+
+    /// Do not compare the results with the reference, as under --memory and --free
+    #[arg(long)]
+    pub no_check: bool,
+
+    /// The longest that one trial may take, such as 30s [default: 2m, and none for a program]
+    #[arg(long, value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+
+    /// The longest that the whole command may take, such as 10m
+    #[arg(long, value_parser = parse_duration)]
+    pub time: Option<Duration>,
+
+    /// Selects the tensors' values
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+
+    /// Write the journal, as JSON Lines, to this file
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub out: Option<PathBuf>,
+
+    /// Continue the journal in --out, without running again what it holds
+    #[arg(long, requires = "out", help_heading = "Output")]
+    pub resume: bool,
+
+    /// Print the journal instead of tables
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+
+    /// Show every engine and every region
+    #[arg(long, short, help_heading = "Output")]
+    pub verbose: bool,
+}
+
+impl RunFlags {
+    pub fn limits(&self) -> Limits {
+        Limits { memory: self.memory, free: self.free, workspace: None }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Api {
+    Graph,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum DeviceChoice {
+    Gpu(String),
+    All,
+    Cpu,
+    Auto,
+    /// Like `Auto`, for a command that runs nothing on the device itself.
+    Any,
+}
+
+impl FromStr for DeviceChoice {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<DeviceChoice> {
+        let word = text.trim().to_lowercase();
+        let is_uuid = word.len() >= 8
+            && word.trim_start_matches("gpu-").chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        Ok(match word.trim_start_matches("cuda:") {
+            "all" => DeviceChoice::All,
+            "cpu" => DeviceChoice::Cpu,
+            "auto" => DeviceChoice::Auto,
+            index if index.parse::<u16>().is_ok() => DeviceChoice::Gpu(index.into()),
+            _ if is_uuid => DeviceChoice::Gpu(text.trim().into()),
+            _ => bail!("expected a GPU's index or UUID, all, cpu or auto"),
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl Shard {
+    /// Shard N is shard 0, so that both 0..N−1 and 1..N cover everything once.
+    pub fn takes(self, place: usize) -> bool {
+        (place + 1) % self.count == self.index % self.count
+    }
+}
+
+impl FromStr for Shard {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Shard> {
+        let parse = || {
+            text.split_once('/')
+                .and_then(|(index, count)| Some((index.trim().parse().ok()?, count.trim().parse().ok()?)))
+        };
+        let (index, count) = parse().ok_or_else(|| anyhow!("expected I/N, as in 2/8"))?;
+        ensure!(count > 0 && index <= count, "N must be at least 1, and I at most N");
+        Ok(Shard { index, count })
+    }
+}
+
+/// A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let duration = match text.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(text)?,
+    };
+    ensure!(!duration.is_zero(), "it must be more than zero");
+    Ok(duration)
+}

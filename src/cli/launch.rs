@@ -1,0 +1,200 @@
+//! What surrounds every command that runs something: the device, the journal and the ending.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::flags::{DeviceChoice, RunFlags};
+use super::{Exit, tell};
+use crate::journal::{End, Environment, FORMAT, Journal, Platform, Record, Writer};
+use crate::runner::{Earlier, Log, Repro, Runner, command_line};
+use crate::stop::{self, Deadline, Stop};
+use crate::supervisor::{Crew, Supervisor};
+use crate::worker::protocol::{Setup, Target};
+use crate::{locate, text, torch};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+struct Launch<'a> {
+    flags: &'a RunFlags,
+    torch: torch::Settings,
+    deadline: Deadline,
+    log: Log,
+    libraries: BTreeSet<String>,
+}
+
+/// Calls `work` for each chosen device, and ends the journal however that goes.
+pub fn on_devices(flags: &RunFlags, mut work: impl FnMut(&mut Runner) -> Result<Exit>) -> Result<Exit> {
+    let start = Instant::now();
+    ensure!(!(flags.resume && flags.device == DeviceChoice::All), "--resume takes one device, not all");
+    let unfinished =
+        flags.out.as_ref().filter(|out| flags.resume && out.metadata().is_ok_and(|file| file.len() > 0));
+    let earlier =
+        unfinished.map(|out| Journal::read(out).map(Earlier::from)).transpose()?.unwrap_or_default();
+    let torch = torch_settings()?;
+    let log = Log::new(Writer::open(flags.out.as_deref(), flags.json)?, flags.json, earlier);
+    stop::catch_signals()?;
+    let mut launch =
+        Launch { flags, torch, deadline: Deadline::after(flags.time), log, libraries: BTreeSet::new() };
+    let first = launch.first_device()?;
+    if let Some(environment) = &launch.log.earlier.environment {
+        ensure_same(&environment.platform, &first.0.platform)?;
+    }
+    launch.log.start()?;
+    let result = launch.each_device(first, &mut work);
+    launch.log.bar.finish_and_clear();
+    let ended = launch.log.write(Record::End(End {
+        exit: result.as_ref().map_or_else(Exit::after, |&exit| exit) as u8,
+        seconds: start.elapsed().as_secs_f64(),
+        stopped: result.as_ref().err().map(|error| format!("{error:#}")).or(launch.log.stopped.clone()),
+        libraries: launch.libraries.into_iter().collect(),
+    }));
+    result.and_then(|exit| ended.map(|()| exit))
+}
+
+/// A failure that was found stands, even if the time ran out afterwards.
+pub fn conclude(
+    runner: &mut Runner,
+    finished: Result<()>,
+    found_failure: bool,
+    ran_anything: bool,
+) -> Result<Exit> {
+    match finished {
+        Err(error) if found_failure && matches!(error.downcast_ref(), Some(Stop::OutOfTime)) => {
+            tell("note", &error.to_string());
+            runner.log.stopped = Some(error.to_string());
+        }
+        other => other?,
+    }
+    ensure!(
+        found_failure || ran_anything,
+        Stop::NoAnswer("nothing ran: everything was declined or skipped (see --verbose)".into())
+    );
+    Ok(if found_failure { Exit::Failure } else { Exit::Fine })
+}
+
+impl Launch<'_> {
+    /// A crew, and the word for its device on a command line.
+    fn crew(&self, device: &str) -> Result<(Crew, String)> {
+        let target = match device {
+            "cpu" => Target::Cpu,
+            _ => Target::Gpu { device: device.into(), cudnn: locate::cudnn(self.flags.cudnn.as_deref())? },
+        };
+        let command = vec![env::current_exe()?.into(), "worker".into()];
+        Ok((
+            Crew::start(
+                command,
+                Setup { target, torch: self.torch.clone() },
+                self.deadline,
+                self.flags.force,
+            )?,
+            device.into(),
+        ))
+    }
+
+    fn first_device(&self) -> Result<(Crew, String)> {
+        let started = self.crew(match &self.flags.device {
+            DeviceChoice::Cpu => "cpu",
+            DeviceChoice::Gpu(device) => device,
+            DeviceChoice::All | DeviceChoice::Auto | DeviceChoice::Any => "0",
+        });
+        let Some(Stop::NoAnswer(reason)) = started.as_ref().err().and_then(|error| error.downcast_ref())
+        else {
+            return started;
+        };
+        match self.flags.device {
+            DeviceChoice::Any => {}
+            DeviceChoice::Auto => {
+                tell("note", &format!("using the CPU, which says nothing about cuDNN, because {reason}"))
+            }
+            _ => {
+                bail!(Stop::NoAnswer(format!("{reason}\nTo try convprobe without a GPU, add --device cpu.")))
+            }
+        }
+        self.crew("cpu")
+    }
+
+    fn each_device(
+        &mut self,
+        first: (Crew, String),
+        work: &mut dyn FnMut(&mut Runner) -> Result<Exit>,
+    ) -> Result<Exit> {
+        let count = if self.flags.device == DeviceChoice::All { first.0.platform.device.visible } else { 1 };
+        let mut exit = self.one_device(first, work)?;
+        for index in 1..count {
+            if self.one_device(self.crew(&index.to_string())?, work)? == Exit::Failure {
+                exit = Exit::Failure;
+            }
+        }
+        Ok(exit)
+    }
+
+    fn one_device(
+        &mut self,
+        (crew, device): (Crew, String),
+        work: &mut dyn FnMut(&mut Runner) -> Result<Exit>,
+    ) -> Result<Exit> {
+        let (flags, repro) = (self.flags, Repro::new(&crew.platform, &device));
+        if self.log.earlier.environment.is_none() {
+            self.log.write(Record::Environment(environment(flags, &crew.platform, &repro)))?;
+        }
+        if flags.device != DeviceChoice::Any {
+            self.log.show(&format!("{}\n", text::printable(&crew.platform.summary())))?;
+        }
+        let supervisor = Supervisor::new(crew, flags.timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let mut runner = Runner {
+            supervisor,
+            log: &mut self.log,
+            repro,
+            engines: flags.engines.clone(),
+            seed: flags.seed,
+            check: !flags.no_check,
+        };
+        let result = work(&mut runner);
+        self.libraries.append(&mut runner.supervisor.libraries);
+        result
+    }
+}
+
+fn environment(flags: &RunFlags, platform: &Platform, repro: &Repro) -> Environment {
+    let arguments: Vec<String> =
+        env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    Environment {
+        format: FORMAT,
+        convprobe: env!("CARGO_PKG_VERSION").into(),
+        started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        command: command_line(["convprobe"].into_iter().chain(arguments.iter().map(String::as_str))),
+        seed: flags.seed,
+        platform: platform.clone(),
+        variables: repro.variables.iter().cloned().collect(),
+    }
+}
+
+/// Results from another kind of card, driver or cuDNN must not be mixed in.
+fn ensure_same(then: &Platform, now: &Platform) -> Result<()> {
+    let (then, now) = (then.summary(), now.summary());
+    ensure!(then == now, "--resume: the journal was written on {then}, but this is {now}");
+    Ok(())
+}
+
+fn torch_settings() -> Result<torch::Settings> {
+    let mode_b = env::var_os("TORCH_CUDNN_USE_HEURISTIC_MODE_B").is_some_and(|value| value == "1");
+    let Some(path) = env::var_os("CUDNN_ERRATA_JSON_FILE").filter(|path| !path.is_empty()) else {
+        return Ok(torch::Settings { errata: None, mode_b });
+    };
+    let named = format!("CUDNN_ERRATA_JSON_FILE={}", path.display());
+    let errata = match std::fs::read(&path) {
+        Ok(bytes) => Some(torch::errata::parse(&text::decode(&bytes)).context(named)?),
+        Err(error) => {
+            tell(
+                "warning",
+                &format!("{named} cannot be read ({error}), so it is ignored, as PyTorch would ignore it"),
+            );
+            None
+        }
+    };
+    Ok(torch::Settings { errata, mode_b })
+}

@@ -1,0 +1,90 @@
+//! Flags in, exit code out. Each command has a file.
+
+mod bisect;
+mod flags;
+mod input;
+mod launch;
+mod run;
+mod sweep;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::stop::Stop;
+use crate::text::printable;
+
+/// Reproduce, check and map cuDNN convolution failures.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "\
+Exit codes: 0 nothing wrong, or the question was answered; 1 a failure; 2 bad input;
+125 no answer (no GPU, nothing ran); 130 interrupted."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Sweep(sweep::Sweep),
+    Bisect(bisect::Bisect),
+    #[command(hide = true)]
+    Worker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    Fine = 0,
+    Failure = 1,
+    BadInput = 2,
+    NoAnswer = 125,
+    Interrupted = 130,
+}
+
+impl Exit {
+    fn after(error: &anyhow::Error) -> Exit {
+        match error.downcast_ref() {
+            Some(Stop::Interrupted) => Exit::Interrupted,
+            Some(Stop::OutOfTime | Stop::NoAnswer(_)) => Exit::NoAnswer,
+            None if is_closed_pipe(error) => Exit::NoAnswer,
+            None => Exit::BadInput,
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Says something on standard error.
+fn tell(kind: &str, message: &str) {
+    let lines: Vec<String> = message.lines().map(printable).collect();
+    let _ = writeln!(io::stderr(), "{kind}: {}", lines.join("\n"));
+}
+
+fn dispatch(command: Command) -> Result<Exit> {
+    match command {
+        Command::Run(run) => run.execute(),
+        Command::Sweep(sweep) => sweep.execute(),
+        Command::Bisect(bisect) => bisect.execute(),
+        Command::Worker => crate::worker::serve().map(|()| Exit::Fine),
+    }
+}
+
+/// Runs the command line of this process. Workers are this same program, started again.
+pub fn main() -> ExitCode {
+    let exit = dispatch(Cli::parse().command).unwrap_or_else(|error| {
+        if !is_closed_pipe(&error) {
+            tell("error", &format!("{error:#}"));
+        }
+        Exit::after(&error)
+    });
+    ExitCode::from(exit as u8)
+}

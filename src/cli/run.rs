@@ -1,0 +1,66 @@
+use std::collections::HashMap;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::flags::{CaseFlags, RunFlags};
+use super::{Exit, input, launch};
+use crate::journal::{Coordinates, Trial};
+use crate::render;
+use crate::worker::protocol::Job;
+
+/// How many cases ahead a worker compiles plans.
+const LOOK_AHEAD: usize = 16;
+
+/// Run convolutions forward and backward, and check every value
+#[derive(Args)]
+#[command(after_help = r#"Examples:
+  convprobe run layers --engines all
+  convprobe run '{"input": [28, 3712, 10, 10], "weight": [3712, 3712, 1, 1], "dtype": "f16"}'
+  convprobe run layers --id regnet-1x1 --free 17MiB"#)]
+pub struct Run {
+    #[command(flatten)]
+    cases: CaseFlags,
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<Exit> {
+        let cases = input::load(&self.cases, self.flags.limits())?;
+        launch::on_devices(&self.flags, |runner| {
+            let mut earlier: HashMap<String, Vec<Trial>> =
+                runner.log.earlier.ran.drain(..).map(|ran| (ran.point.repro, ran.trials)).collect();
+            let (mut trials, mut finished) = (Vec::new(), 0);
+            let result = cases.iter().enumerate().try_for_each(|(place, (case, limits))| {
+                let upcoming =
+                    cases[place + 1..].iter().take(LOOK_AHEAD).map(|(case, _)| case.content()).collect();
+                let job = Job { upcoming, ..runner.job(case.clone(), *limits) };
+                runner.log.expect((cases.len() - place) as u64);
+                let first = trials.len();
+                let ran = match earlier.remove(&runner.repro.of_job(&job)) {
+                    Some(done) => {
+                        trials.extend(done);
+                        Ok(())
+                    }
+                    None => {
+                        runner.run(&job, Coordinates::new(), limits.fill_the_card(), &mut trials).map(drop)
+                    }
+                };
+                if trials.len() > first {
+                    finished += 1;
+                    runner.log.show(&render::run::case(case, &trials[first..], self.flags.verbose))?;
+                }
+                ran
+            });
+            runner.log.show(&render::run::closing(finished, &trials))?;
+            let any = |test: fn(&Trial) -> bool| trials.iter().any(test);
+            launch::conclude(
+                runner,
+                result,
+                any(|trial| trial.attempt.is_failure()),
+                any(|trial| trial.attempt.is_success()),
+            )
+        })
+    }
+}

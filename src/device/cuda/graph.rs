@@ -1,0 +1,277 @@
+//! One convolution in cuDNN's graph API, described exactly as PyTorch describes it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::cudnn::Attribute::*;
+use super::cudnn::Kind::*;
+use super::cudnn::{
+    Address, BehaviorNote, ConvolutionMode, Cudnn, DataType, Descriptor, Handle, HeuristicMode, KnobType,
+    NumericalNote,
+};
+use crate::case::{Conv, Dtype, Operand, Pass};
+use crate::device::{Buffers, Failure, Heuristic, Offer, Tag};
+use crate::journal::Outcome;
+
+/// In the order of `Operand::ALL`.
+const UIDS: [i64; 3] = [b'x' as i64, b'w' as i64, b'y' as i64];
+/// PyTorch never declares more.
+const MAX_ALIGNMENT: u64 = 32;
+/// More than any engine has.
+const MAX_KNOBS: usize = 48;
+
+const CROSS_CORRELATION: ConvolutionMode = ConvolutionMode(1);
+const TENSOR_CORE: NumericalNote = NumericalNote(0);
+const DOWN_CONVERT_INPUTS: NumericalNote = NumericalNote(1);
+const NONDETERMINISTIC: NumericalNote = NumericalNote(4);
+const RUNTIME_COMPILATION: BehaviorNote = BehaviorNote(0);
+
+/// A descriptor, followed by all that it was built from and that must outlive it.
+struct Built {
+    descriptor: Descriptor,
+    _parts: Vec<Descriptor>,
+    _base: Option<Arc<Built>>,
+}
+
+pub struct Graph {
+    cudnn: &'static Cudnn,
+    configs: HashMap<Tag, Arc<Built>>,
+    offers: HashMap<Heuristic, Vec<Offer>>,
+    graph: Arc<Built>,
+}
+
+pub struct Plan {
+    cudnn: &'static Cudnn,
+    built: Built,
+    pub workspace: u64,
+}
+
+fn signed(values: impl IntoIterator<Item = u64>) -> Vec<i64> {
+    values.into_iter().map(|value| value as i64).collect()
+}
+
+fn data_type(dtype: Dtype) -> DataType {
+    DataType(match dtype {
+        Dtype::F32 => 0,
+        Dtype::F64 => 1,
+        Dtype::F16 => 2,
+        Dtype::Bf16 => 9,
+    })
+}
+
+fn tensor(cudnn: &'static Cudnn, conv: &Conv, operand: Operand) -> Result<Descriptor, Failure> {
+    let tensor = cudnn.descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)?;
+    tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, &[data_type(conv.dtype)])?;
+    tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, &signed(conv.dims(operand).to_vec()))?;
+    tensor.set(CUDNN_ATTR_TENSOR_STRIDES, &signed(conv.strides(operand)))?;
+    tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, &[UIDS[operand as usize]])?;
+    tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, &[conv.alignment.min(MAX_ALIGNMENT) as i64])?;
+    tensor.finalize("the tensor")?;
+    Ok(tensor)
+}
+
+fn convolution(cudnn: &'static Cudnn, conv: &Conv) -> Result<Descriptor, Failure> {
+    let compute = if conv.dtype == Dtype::F64 { Dtype::F64 } else { Dtype::F32 };
+    let descriptor = cudnn.descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, &[data_type(compute)])?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, &[CROSS_CORRELATION])?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, &[conv.stride.len() as i64])?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, &signed(conv.padding.iter().map(|p| p.before)))?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, &signed(conv.padding.iter().map(|p| p.after)))?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, &signed(conv.dilation.clone()))?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, &signed(conv.stride.clone()))?;
+    descriptor.finalize("the convolution")?;
+    Ok(descriptor)
+}
+
+/// `parts` are x, w, y and the convolution.
+fn operation(cudnn: &'static Cudnn, conv: &Conv, parts: &[Descriptor]) -> Result<Descriptor, Failure> {
+    let (kind, [alpha, beta, ports @ ..]) = match conv.operation {
+        Pass::Fwd => (
+            CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+            [
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+            ],
+        ),
+        Pass::Dgrad => (
+            CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+            [
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+            ],
+        ),
+        Pass::Wgrad => (
+            CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+            [
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+            ],
+        ),
+    };
+    let operation = cudnn.descriptor(kind)?;
+    for (port, part) in ports.into_iter().zip(parts) {
+        operation.set_children(port, [part])?;
+    }
+    for (scale, value) in [(alpha, 1.0), (beta, 0.0)] {
+        match conv.dtype {
+            Dtype::F64 => operation.set::<f64>(scale, &[value])?,
+            _ => operation.set(scale, &[value as f32])?,
+        }
+    }
+    operation.finalize("the operation")?;
+    Ok(operation)
+}
+
+fn describe(config: &Descriptor) -> Result<Offer, Failure> {
+    let engine = config.get_children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)?.pop();
+    let engine = engine.ok_or_else(|| Failure::new(Outcome::Error, "a configuration names no engine"))?;
+    let choices = config.get_children(
+        CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+        CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR,
+        MAX_KNOBS,
+    )?;
+    let knobs = choices.iter().map(|choice| {
+        Ok((
+            choice.get::<KnobType>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE)?.0,
+            choice.get(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)?,
+        ))
+    });
+    let notes = engine.get_list(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE)?;
+    let compiles = engine.get_list(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE)?.contains(&RUNTIME_COMPILATION);
+    // Older versions do not have this attribute.
+    let workspace = compiles.then(|| config.get::<i64>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE).ok()).flatten();
+    Ok(Offer {
+        tag: Tag::new(engine.get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)?, knobs.collect::<Result<_, Failure>>()?),
+        tensor_core: notes.contains(&TENSOR_CORE),
+        down_converts: notes.contains(&DOWN_CONVERT_INPUTS),
+        nondeterministic: notes.contains(&NONDETERMINISTIC),
+        compiles,
+        workspace: workspace.map(|bytes| bytes as u64),
+    })
+}
+
+impl Graph {
+    pub fn new(cudnn: &'static Cudnn, handle: Handle, conv: &Conv) -> Result<Graph, Failure> {
+        let mut parts = Operand::ALL
+            .iter()
+            .map(|&operand| tensor(cudnn, conv, operand))
+            .collect::<Result<Vec<_>, _>>()?;
+        parts.push(convolution(cudnn, conv)?);
+        parts.insert(0, operation(cudnn, conv, &parts)?);
+        let descriptor = cudnn.descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?;
+        descriptor.set_children(CUDNN_ATTR_OPERATIONGRAPH_OPS, &parts[..1])?;
+        descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, &[handle])?;
+        descriptor.finalize("the graph")?;
+        let graph = Arc::new(Built { descriptor, _parts: parts, _base: None });
+        Ok(Graph { cudnn, configs: HashMap::new(), offers: HashMap::new(), graph })
+    }
+
+    pub fn offers(&mut self, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
+        if !self.offers.contains_key(&heuristic) {
+            let offers = match self.ask(heuristic) {
+                Err(failure) if failure.outcome == Outcome::Unsupported => Vec::new(),
+                other => other?,
+            };
+            self.offers.insert(heuristic, offers);
+        }
+        Ok(self.offers[&heuristic].clone())
+    }
+
+    fn ask(&mut self, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
+        let mode = HeuristicMode(match heuristic {
+            Heuristic::Instant => 0,
+            Heuristic::B => 1,
+            Heuristic::Fallback => 2,
+        });
+        let descriptor = self.cudnn.descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)?;
+        descriptor.set_children(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, [&self.graph.descriptor])?;
+        descriptor.set(CUDNN_ATTR_ENGINEHEUR_MODE, &[mode])?;
+        descriptor.finalize("the heuristics")?;
+        let count = descriptor.count_children(CUDNN_ATTR_ENGINEHEUR_RESULTS)?;
+        let configs = descriptor.get_children(
+            CUDNN_ATTR_ENGINEHEUR_RESULTS,
+            CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+            count,
+        )?;
+        let query = Arc::new(Built { descriptor, _parts: Vec::new(), _base: Some(self.graph.clone()) });
+        let keep = |descriptor: Descriptor| {
+            let offer = describe(&descriptor)?;
+            let config = Built { descriptor, _parts: Vec::new(), _base: Some(query.clone()) };
+            self.configs.entry(offer.tag.clone()).or_insert(Arc::new(config));
+            Ok(offer)
+        };
+        configs.into_iter().map(keep).collect()
+    }
+
+    /// A configuration that the heuristics did not offer.
+    fn configure(&self, tag: &Tag) -> Result<Built, Failure> {
+        let engine = self.cudnn.descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR)?;
+        engine.set_children(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, [&self.graph.descriptor])?;
+        engine.set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, &[tag.index])?;
+        engine.finalize("the engine")?;
+        let mut parts = vec![engine];
+        for &(knob, value) in &tag.knobs {
+            let choice = self.cudnn.descriptor(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR)?;
+            choice.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, &[KnobType(knob)])?;
+            choice.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, &[value])?;
+            choice.finalize("the knob")?;
+            parts.push(choice);
+        }
+        let descriptor = self.cudnn.descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)?;
+        descriptor.set_children(CUDNN_ATTR_ENGINECFG_ENGINE, &parts[..1])?;
+        if parts.len() > 1 {
+            descriptor.set_children(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, &parts[1..])?;
+        }
+        descriptor.finalize("the configuration")?;
+        Ok(Built { descriptor, _parts: parts, _base: Some(self.graph.clone()) })
+    }
+
+    pub fn build(&mut self, handle: Handle, tag: &Tag) -> Result<Plan, Failure> {
+        let config = match self.configs.get(tag) {
+            Some(config) => config.clone(),
+            // An engine or knob that does not exist is refused with all sorts of statuses.
+            None => Arc::new(
+                self.configure(tag)
+                    .map_err(|failure| Failure { outcome: Outcome::Unsupported, ..failure })?,
+            ),
+        };
+        let descriptor = self.cudnn.descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?;
+        descriptor.set_children(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, [&config.descriptor])?;
+        descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, &[handle])?;
+        descriptor.finalize("the plan")?;
+        let workspace = descriptor.get::<i64>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)? as u64;
+        Ok(Plan {
+            cudnn: self.cudnn,
+            built: Built { descriptor, _parts: Vec::new(), _base: Some(config) },
+            workspace,
+        })
+    }
+}
+
+impl Plan {
+    pub fn bind(&self, buffers: &Buffers) -> Result<Descriptor, Failure> {
+        let pack = self.cudnn.descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)?;
+        pack.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, &buffers.tensors.map(|span| Address(span.address)))?;
+        pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, &UIDS)?;
+        pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, &[Address(buffers.workspace.address)])?;
+        pack.finalize("the variant pack")?;
+        Ok(pack)
+    }
+
+    pub fn execute(&self, handle: Handle, pack: &Descriptor) -> Result<(), Failure> {
+        self.cudnn.execute(handle, &self.built.descriptor, pack)
+    }
+}

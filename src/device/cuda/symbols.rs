@@ -1,0 +1,28 @@
+//! Tables of C functions. cudarc's own wrappers panic on a missing symbol and return closed enums,
+//! for which a status newer than the bindings is undefined behaviour. These return plain numbers.
+
+macro_rules! function_table {
+    ($table:ident { $(fn $name:ident($($argument:ty),*) -> $result:ty;)+ }) => {
+        #[allow(non_snake_case)]
+        pub struct $table {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)+
+        }
+
+        impl $table {
+            fn find(library: &'static libloading::Library) -> anyhow::Result<$table> {
+                Ok($table {
+                    // SAFETY: the signatures are those of NVIDIA's headers, and the library stays loaded.
+                    $($name: *unsafe { library.get(stringify!($name)) }
+                        .map_err(|_| anyhow::anyhow!("it has no {}", stringify!($name)))?,)+
+                })
+            }
+        }
+    };
+}
+pub(super) use function_table;
+
+/// The text in a buffer that C code has filled.
+pub fn text_in(buffer: &[u8]) -> String {
+    let end = buffer.iter().position(|&byte| byte == 0).unwrap_or(buffer.len());
+    String::from_utf8_lossy(&buffer[..end]).into_owned()
+}

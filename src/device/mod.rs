@@ -1,0 +1,141 @@
+//! What a worker needs from a GPU or from the CPU.
+
+pub mod cpu;
+#[allow(unsafe_code)]
+pub mod cuda;
+mod element;
+mod memory;
+mod tag;
+
+pub use memory::{Ledger, Memory, Span, fill_until_free};
+pub use tag::Tag;
+
+use crate::case::{Conv, Dtype, Operand};
+use crate::check::{Data, Differences, Pattern};
+use crate::journal::Outcome;
+
+/// A refusal or an error, already classified.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub outcome: Outcome,
+    /// cuDNN's or CUDA's own name for it.
+    pub status: Option<String>,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(outcome: Outcome, message: impl Into<String>) -> Failure {
+        Failure { outcome, status: None, message: message.into() }
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)?;
+        self.status.iter().try_for_each(|status| write!(f, " ({status})"))
+    }
+}
+
+/// PyTorch runs backward on a thread of its own, with a handle of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Forward,
+    Backward,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Heuristic {
+    Instant,
+    B,
+    Fallback,
+}
+
+/// An engine configuration that the heuristics suggest.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub tag: Tag,
+    pub tensor_core: bool,
+    pub down_converts: bool,
+    pub nondeterministic: bool,
+    /// Its plan is compiled at run time, which takes about a second.
+    pub compiles: bool,
+    /// For a plan that compiles, its workspace where that can be known without building it.
+    pub workspace: Option<u64>,
+}
+
+impl Offer {
+    pub fn plain(tag: Tag) -> Offer {
+        Offer {
+            tag,
+            tensor_core: false,
+            down_converts: false,
+            nondeterministic: false,
+            compiles: false,
+            workspace: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Buffers {
+    /// In the order of `Operand::ALL`.
+    pub tensors: [Span; 3],
+    pub workspace: Span,
+}
+
+impl Buffers {
+    pub fn tensor(&self, operand: Operand) -> Span {
+        self.tensors[operand as usize]
+    }
+}
+
+/// What a span is filled with, or should still hold.
+#[derive(Clone, Copy, Debug)]
+pub enum Content {
+    Poison,
+    Values(Dtype, Pattern),
+}
+
+/// How long one execution took.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    pub ms: f64,
+    /// Launching took a real share of it, as when kernels load on first use.
+    pub cold: bool,
+}
+
+pub trait Device: Memory {
+    /// Memory whose next byte is unmapped. The span returned may be larger than asked for.
+    fn allocate_guarded(&mut self, bytes: u64) -> Result<Span, Failure>;
+
+    /// Makes this side's handle the current one, creating it on first use.
+    fn use_handle(&mut self, side: Side) -> Result<(), Failure>;
+
+    /// The device memory that creating this side's handle would still take.
+    fn handle_cost(&self, side: Side, in_a_fresh_process: bool) -> u64;
+
+    fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure>;
+
+    /// Starts building a plan on another thread, for a later `build`.
+    fn build_ahead(&mut self, _conv: &Conv, _tag: &Tag) {}
+
+    /// Builds and keeps a plan, and returns the size of its workspace.
+    fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure>;
+
+    /// Drops one plan, or with no tag all that is kept for the operation.
+    fn forget(&mut self, _conv: &Conv, _tag: Option<&Tag>) {}
+
+    /// Runs a plan that was built, and waits for it.
+    fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure>;
+
+    fn fill(&mut self, span: Span, content: Content) -> Result<(), Failure>;
+
+    /// For each span, how many values or poisoned bytes are no longer what they were.
+    fn count_changed(&mut self, spans: &[(Span, Content)]) -> Result<Vec<u64>, Failure>;
+
+    /// Compares every element of the result with the reference. Memory that this needs is kept
+    /// for the next engine until `drop_reference`.
+    fn compare(&mut self, conv: &Conv, data: &Data, result: Span) -> Result<Differences, Failure>;
+
+    fn drop_reference(&mut self);
+}

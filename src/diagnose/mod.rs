@@ -1,0 +1,3 @@
+//! Reads meaning into shapes, output and results.
+
+pub mod output;

@@ -1,0 +1,53 @@
+//! The records that every command writes and every renderer reads.
+
+mod environment;
+mod file;
+mod searches;
+mod trial;
+
+use serde::{Deserialize, Serialize};
+
+pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
+pub use file::{Journal, Writer};
+pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, Slowdown};
+pub use trial::{Attempt, Check, MemoryUse, Mismatch, Outcome, Step, Trial};
+
+use crate::case::Pass;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Record {
+    Environment(Environment),
+    Start(Start),
+    Trial(Box<Trial>),
+    Search(Box<Search>),
+    Point(Point),
+    Region(Region),
+    Boundary(Box<Boundary>),
+    End(End),
+    /// A type from a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+/// What is about to run. After a crash of the whole machine, the last of these names the suspect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub id: String,
+    #[serde(default, skip_serializing_if = "Coordinates::is_empty")]
+    pub at: Coordinates,
+    pub pass: Option<Pass>,
+    pub engine: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub exit: u8,
+    pub seconds: f64,
+    /// Why the command stopped before its work was done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
+    /// Every cuDNN, cuBLAS and NVRTC file that a worker had mapped.
+    #[serde(default)]
+    pub libraries: Vec<String>,
+}

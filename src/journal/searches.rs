@@ -1,0 +1,130 @@
+//! The records of sweeps and bisections.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Attempt, MemoryUse, Outcome, Step};
+use crate::case::axis::{Axis, Limits};
+use crate::case::{Case, Pass};
+
+/// A value for each axis of a search.
+pub type Coordinates = BTreeMap<Axis, Value>;
+
+/// How a whole run of a layer ended. Two neighbours of different class have an edge between them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Class {
+    pub outcome: Outcome,
+    pub status: Option<String>,
+    pub pass: Option<Pass>,
+    pub step: Option<Step>,
+}
+
+impl Class {
+    pub fn plain(outcome: Outcome) -> Class {
+        Class { outcome, status: None, pass: None, step: None }
+    }
+
+    pub fn of(attempt: &Attempt) -> Class {
+        Class {
+            outcome: attempt.outcome,
+            status: attempt.status.clone(),
+            pass: Some(attempt.pass),
+            step: attempt.step,
+        }
+    }
+}
+
+/// Opens a search. The points, regions and boundaries with its `id` follow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    pub id: String,
+    /// `None` when the search runs a program.
+    pub case: Option<Case>,
+    pub axes: Vec<Axis>,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+/// One case, or one place in a search, that really ran. It follows its trials.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub id: String,
+    #[serde(default)]
+    pub at: Coordinates,
+    #[serde(flatten)]
+    pub class: Class,
+    #[serde(default)]
+    pub engines: BTreeMap<Pass, String>,
+    pub time_ms: Option<f64>,
+    pub memory: Option<MemoryUse>,
+    /// A plan that PyTorch prefers was given up for lack of workspace.
+    #[serde(default)]
+    pub squeezed: bool,
+    /// It ran in a process that had run nothing else.
+    #[serde(default)]
+    pub fresh: bool,
+    /// Its values were compared with the reference.
+    #[serde(default)]
+    pub checked: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    pub repro: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Region {
+    pub id: String,
+    pub from: Coordinates,
+    pub to: Coordinates,
+    #[serde(flatten)]
+    pub class: Class,
+    #[serde(default)]
+    pub engines: BTreeMap<Pass, String>,
+    /// How many of its values were run. The others are inferred.
+    #[serde(default)]
+    pub runs: u64,
+}
+
+/// Values that fail, with working values on both sides.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Island {
+    pub from: Value,
+    pub to: Value,
+    #[serde(flatten)]
+    pub class: Class,
+}
+
+/// Two points between which the preferred plan's workspace stops fitting.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Slowdown {
+    pub last_roomy: Value,
+    pub first_squeezed: Value,
+    pub time_ms: [Option<f64>; 2],
+}
+
+/// An edge, with the class of its failing side.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Boundary {
+    pub id: String,
+    pub axis: Axis,
+    pub last_ok: Option<Value>,
+    pub first_bad: Option<Value>,
+    #[serde(flatten)]
+    pub class: Class,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recommended: Option<Value>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub islands: Vec<Island>,
+    /// Values that both passed and failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unstable: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowdown: Option<Slowdown>,
+}
+
+impl Boundary {
+    /// How far the recommended value stays from the nearest failure.
+    pub const MARGIN_PERCENT: u64 = 5;
+}

@@ -1,0 +1,167 @@
+//! The result of running one engine on one pass.
+
+use serde::{Deserialize, Serialize};
+
+use crate::case::axis::Limits;
+use crate::case::{Case, Pass};
+use crate::text::named_enum;
+
+named_enum! {
+    /// Ordered from the most harmless to the worst.
+    Outcome {
+        Skipped = "skipped",
+        Unsupported = "unsupported",
+        Ok = "ok",
+        Oom = "oom",
+        Timeout = "timeout",
+        Error = "error",
+        Fault = "fault",
+        Wrong = "wrong",
+    }
+}
+
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        self > Outcome::Ok
+    }
+}
+
+named_enum! {
+    /// Where in a trial something happened. Allocations are in PyTorch's order.
+    Step {
+        Context = "context",
+        Input = "allocate-input",
+        Weight = "allocate-weight",
+        Output = "allocate-output",
+        OutputGradient = "allocate-output-gradient",
+        InputGradient = "allocate-input-gradient",
+        WeightGradient = "allocate-weight-gradient",
+        Workspace = "allocate-workspace",
+        Handle = "handle",
+        Fill = "fill",
+        Plan = "plan",
+        Execute = "execute",
+        Check = "check",
+        Program = "program",
+    }
+}
+
+impl Step {
+    /// What an allocating step allocates, such as `input gradient`.
+    pub fn allocated(self) -> String {
+        self.name().trim_start_matches("allocate-").replace('-', " ")
+    }
+
+    pub fn phrase(self) -> String {
+        match self {
+            Step::Context => "creating the CUDA context".into(),
+            Step::Handle => "creating the cuDNN handle".into(),
+            Step::Fill => "filling the tensors".into(),
+            Step::Plan => "building the plan".into(),
+            Step::Execute => "executing".into(),
+            Step::Check => "checking the result".into(),
+            Step::Program => "running the program".into(),
+            _ => format!("allocating the {}", self.allocated()),
+        }
+    }
+}
+
+named_enum! {
+    Check {
+        Exact = "exact",
+        Bounded = "bounded",
+        None = "none",
+    }
+}
+
+/// How an output differs from the reference.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mismatch {
+    pub values: u64,
+    pub of: u64,
+    pub non_finite: u64,
+    pub whole: u64,
+    /// The logical index of the first in memory.
+    pub first_index: Vec<u64>,
+    pub expected: i64,
+    /// Text, since JSON has no NaN.
+    pub got: String,
+    pub max_error: f64,
+    pub relative_rms: f64,
+}
+
+/// A trial as the worker reports it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub pass: Pass,
+    pub engine: Option<String>,
+    pub outcome: Outcome,
+    pub status: Option<String>,
+    pub step: Option<Step>,
+    pub check: Check,
+    pub workspace_bytes: Option<u64>,
+    pub time_ms: Option<f64>,
+    /// The plan that PyTorch would end up with.
+    #[serde(default)]
+    pub chosen: bool,
+    /// PyTorch would go on to another plan without a word, so this one does not count.
+    #[serde(default)]
+    pub swallowed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<Mismatch>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+impl Attempt {
+    pub fn new(pass: Pass, outcome: Outcome) -> Attempt {
+        Attempt {
+            pass,
+            engine: None,
+            outcome,
+            status: None,
+            step: None,
+            check: Check::None,
+            workspace_bytes: None,
+            time_ms: None,
+            chosen: false,
+            swallowed: false,
+            message: None,
+            mismatch: None,
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn is_failure(&self) -> bool {
+        self.outcome.is_failure() && !self.swallowed
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.outcome == Outcome::Ok && !self.swallowed
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub case: Case,
+    pub operation: Pass,
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    #[serde(default)]
+    pub limits: Limits,
+    pub repro: String,
+}
+
+/// What a run held on the device where it ended, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MemoryUse {
+    /// The tensors asked for so far, a refused one included.
+    pub tensors: u64,
+    /// The largest workspace of a plan that ran.
+    pub workspace: u64,
+    /// The context, handles and loaded kernels; without a memory limit, other processes too.
+    pub context: u64,
+    pub free: u64,
+}

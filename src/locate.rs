@@ -1,0 +1,130 @@
+//! Finds cuDNN without starting Python: `--cudnn`, then the active environment's, then the system's.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+
+const NAMES: [&str; 3] = ["libcudnn.so.9", "libcudnn.so.8", "libcudnn.so"];
+/// Where the library may be, below a folder that a user names or a Python environment.
+const PLACES: [&str; 11] = [
+    "lib*/python3*/*-packages/nvidia/cudnn/lib",
+    "local/lib/python3*/*-packages/nvidia/cudnn/lib",
+    "lib*/python3*/*-packages/torch/lib",
+    "nvidia/cudnn/lib",
+    "cudnn/lib",
+    "torch/lib",
+    "",
+    "lib",
+    "lib64",
+    "lib/*-linux-gnu",
+    "targets/*/lib",
+];
+/// How many of `PLACES` are those of a wheel.
+const WHEEL_PLACES: usize = 3;
+
+/// The library to load. A bare name leaves the search to the dynamic loader.
+pub fn cudnn(wanted: Option<&Path>) -> Result<PathBuf> {
+    if let Some(wanted) = wanted {
+        return named(wanted).with_context(|| format!("--cudnn {}", wanted.display()));
+    }
+    let in_wheel =
+        python_environments().into_iter().find_map(|root| library_below(&root, &PLACES[..WHEEL_PLACES]));
+    let in_conda = || library_below(Path::new(&env::var_os("CONDA_PREFIX")?), &["lib"]);
+    let on_the_system = || {
+        let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let usual = ["/usr", "/usr/local", "/usr/local/cuda"];
+        let listed = env::split_paths(&listed)
+            .filter(|folder| folder.is_absolute())
+            .find_map(|folder| library_below(&folder, &[""]));
+        listed
+            .or_else(|| usual.iter().find_map(|root| library_below(Path::new(root), &PLACES[WHEEL_PLACES..])))
+    };
+    Ok(in_wheel.or_else(in_conda).or_else(on_the_system).unwrap_or(NAMES[0].into()))
+}
+
+fn named(wanted: &Path) -> Result<PathBuf> {
+    let wanted = std::path::absolute(wanted)?;
+    let is_python = wanted.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"));
+    let root = match wanted.metadata()?.is_file() {
+        true if is_python => environment_of(&wanted).unwrap_or(wanted),
+        true => return Ok(wanted),
+        false => wanted,
+    };
+    library_below(&root, &PLACES).ok_or_else(|| {
+        anyhow!("it holds no libcudnn.so; name the library, its folder or a Python environment")
+    })
+}
+
+/// An interpreter is a link out of its environment, so it must not be resolved.
+fn environment_of(program: &Path) -> Option<PathBuf> {
+    Some(program.parent()?.parent()?.to_path_buf())
+}
+
+fn python_environments() -> Vec<PathBuf> {
+    let activated = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let path = env::var_os("PATH").unwrap_or_default();
+    let python = env::split_paths(&path).map(|folder| folder.join("python3")).find(|python| python.is_file());
+    let programs = [env::current_exe().ok(), python].into_iter().flatten();
+    let user = env::home_dir().map(|home| home.join(".local"));
+    activated.chain(programs.filter_map(|program| environment_of(&program))).chain(user).collect()
+}
+
+fn matching(root: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let root = glob::Pattern::escape(&root.to_string_lossy());
+    glob::glob(&format!("{root}/{pattern}")).into_iter().flatten().flatten()
+}
+
+fn library_below(root: &Path, places: &[&str]) -> Option<PathBuf> {
+    let folders = places.iter().flat_map(|place| matching(root, place));
+    folders.flat_map(|folder| NAMES.map(|name| folder.join(name))).find(|library| library.is_file())
+}
+
+/// An `LD_LIBRARY_PATH` on which this cuDNN finds its own parts, and a wheel its own cuBLAS and
+/// NVRTC, before any other copy.
+pub fn library_path(cudnn: &Path) -> Option<OsString> {
+    let folder = cudnn.parent().filter(|folder| folder.is_absolute())?;
+    let wheels = folder.ancestors().nth(2).filter(|root| root.ends_with("nvidia"));
+    let siblings = wheels.into_iter().flat_map(|root| matching(root, "cu*/lib"));
+    let inherited = env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
+    let inherited = inherited.iter().flat_map(env::split_paths);
+    env::join_paths([folder.to_path_buf()].into_iter().chain(siblings).chain(inherited)).ok()
+}
+
+/// The files of cuDNN, and of the libraries that it loads, now mapped into this process.
+pub fn mapped_libraries() -> Vec<String> {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let paths = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
+    let wanted =
+        |path: &&str| ["/libcudnn", "/libcublas", "/libnvrtc"].iter().any(|name| path.contains(name));
+    let mut files: Vec<String> = paths.filter(wanted).map(String::from).collect();
+    files.sort();
+    files.dedup();
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_library_its_folder_an_environment_and_its_python_name_the_same_file() {
+        let root = tempfile::Builder::new().prefix("env [1] ").tempdir().unwrap();
+        let wheels = root.path().join("lib/python3.12/site-packages/nvidia");
+        let (library, python) = (wheels.join("cudnn/lib/libcudnn.so.9"), root.path().join("bin/python3"));
+        for file in [&library, &python, &wheels.join("cublas/lib/libcublasLt.so.12")] {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "").unwrap();
+        }
+        for wanted in [&library, library.parent().unwrap(), root.path(), &python] {
+            assert_eq!(cudnn(Some(wanted)).unwrap(), library);
+        }
+        let folders: Vec<PathBuf> = env::split_paths(&library_path(&library).unwrap()).collect();
+        assert_eq!(folders[..2], [wheels.join("cudnn/lib"), wheels.join("cublas/lib")]);
+        let error = format!("{:#}", cudnn(Some(&wheels.join("cublas"))).unwrap_err());
+        assert!(error.contains("holds no libcudnn.so"), "{error}");
+    }
+}

@@ -1,0 +1,122 @@
+//! The result of `sweep`, for a terminal.
+
+use super::view::SearchView;
+use super::{bold, painted, picture, table, words};
+use crate::case::Pass;
+use crate::case::axis::Axis;
+use crate::journal::{Outcome, Region};
+use crate::text::{counted, printable};
+
+const MAX_ROWS: usize = 40;
+const MAX_ENGINE_CHANGES: usize = 10;
+
+pub fn heading(view: &SearchView) -> String {
+    let what = view.search.case.as_ref().map(|case| format!(": {}", case.summary())).unwrap_or_default();
+    format!("\n{}{what}{}\n", bold(&view.search.id), words::limits(&view.search.limits))
+}
+
+pub fn show(view: &SearchView, verbose: bool) -> String {
+    let mut text = heading(view) + "\n" + &picture::draw(view) + "\n" + &outcomes(view, verbose);
+    if let [axis] = view.search.axes[..] {
+        text += &engines(view, axis, verbose);
+    }
+    text + &failures(view) + &footnote(view)
+}
+
+/// Regions that differ only in their engine are one row. A map lists only the rows that were run.
+fn outcomes(view: &SearchView, verbose: bool) -> String {
+    let axes = &view.search.axes;
+    let is_list = view.ruler(0).is_some_and(|ruler| ruler.list.is_some());
+    let run: Vec<&Region> =
+        view.regions.iter().copied().filter(|region| axes.len() == 1 || region.runs > 0).collect();
+    let same_row = |a: &Region, b: &Region| axes[1..].iter().all(|axis| a.from[axis] == b.from[axis]);
+    let merged = run.chunk_by(|a, b| a.class == b.class && same_row(a, b) && !is_list);
+    let mut rows: Vec<Vec<String>> = merged
+        .map(|alike| {
+            let (first, last) = (alike[0], alike[alike.len() - 1]);
+            let mut row: Vec<String> = axes
+                .iter()
+                .rev()
+                .map(|axis| words::range(*axis, &first.from[axis], &last.to[axis]))
+                .collect();
+            let mut outcome = words::class(&first.class);
+            match first.class.outcome {
+                Outcome::Skipped => outcome += " (not a valid convolution, or no engine allowed)",
+                Outcome::Ok => {}
+                _ => outcome.extend(first.engines.values().map(|engine| format!(" ({engine})"))),
+            }
+            row.extend([
+                alike.iter().map(|region| region.runs).sum::<u64>().to_string(),
+                painted(first.class.outcome, &outcome),
+            ]);
+            row
+        })
+        .collect();
+    let more = if verbose { 0 } else { rows.drain(rows.len().min(MAX_ROWS)..).count() };
+    let header: Vec<&str> = axes.iter().rev().map(|axis| axis.name()).chain(["runs", "outcome"]).collect();
+    table(&header, &[axes.len()], rows)
+        + &if more > 0 { format!("  and {more} more (see --verbose)\n") } else { String::new() }
+}
+
+fn engines(view: &SearchView, axis: Axis, verbose: bool) -> String {
+    let mut lines = String::new();
+    for pass in Pass::ALL {
+        let working = view.regions.iter().filter(|region| region.class.outcome == Outcome::Ok);
+        let mut starts: Vec<_> =
+            working.filter_map(|region| Some((region.engines.get(pass)?, &region.from[&axis]))).collect();
+        starts.dedup_by_key(|(engine, _)| *engine);
+        let shown = if verbose { starts.len() } else { MAX_ENGINE_CHANGES };
+        let mut changes: Vec<String> = starts
+            .iter()
+            .map(|(engine, from)| format!("{} from {}", printable(engine), words::value(axis, from)))
+            .collect();
+        if changes.len() > shown {
+            let hidden = changes.len() - shown;
+            changes.splice(shown / 2..shown / 2 + hidden, [format!("… {hidden} more (see --verbose) …")]);
+        }
+        if !changes.is_empty() {
+            lines += &format!("    {pass:<5}  {}\n", changes.join(", "));
+        }
+    }
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\n  Engines (changes between runs are predicted from the heuristics):\n{lines}")
+    }
+}
+
+/// One line to repeat each kind of failure that is more than a lack of memory.
+fn failures(view: &SearchView) -> String {
+    let mut seen = Vec::new();
+    let mut text = String::new();
+    for region in view.regions.iter().filter(|region| region.class.outcome > Outcome::Oom && region.runs > 0)
+    {
+        let point = view.points.iter().rfind(|point| point.at == region.from && point.class == region.class);
+        if let Some(point) = point.filter(|point| !seen.contains(&&point.class)) {
+            seen.push(&point.class);
+            text += &format!(
+                "\n  At {}: {}\n",
+                words::coordinates(&point.at),
+                painted(point.class.outcome, &words::class(&point.class))
+            );
+            text.extend(
+                point.message.iter().chain([&point.repro]).map(|line| format!("    {}\n", printable(line))),
+            );
+        }
+    }
+    text
+}
+
+/// How much was really run, and what the answer is worth.
+pub fn footnote(view: &SearchView) -> String {
+    let working = view.points.iter().filter(|point| point.class.outcome == Outcome::Ok);
+    let unchecked = working.filter(|point| !point.checked).count();
+    let mut text = format!("\n  {}; other values are inferred.", counted(view.points.len(), "run"));
+    if unchecked > 0 && view.search.case.is_some() {
+        text += &format!(" Results were not checked in {unchecked} that passed.");
+    }
+    if view.search.limits.memory.is_some() || view.search.axes.contains(&Axis::Memory) {
+        text += "\n  A memory edge is exact for this device, and an estimate for another model.";
+    }
+    text + "\n"
+}

@@ -1,0 +1,97 @@
+//! Phrases that every renderer shares. They hold users' text as it is; the caller escapes them.
+
+use serde_json::Value;
+
+use crate::case::axis::{Axis, Limits};
+use crate::journal::{Attempt, Check, Class, Coordinates, MemoryUse, Outcome, Start};
+use crate::text::{bytes, exact_bytes};
+
+pub fn value(axis: Axis, value: &Value) -> String {
+    axis.read_json(value).map_or_else(|| value.to_string(), |value| axis.show(value))
+}
+
+/// `7`, or `7..9`.
+pub fn range(axis: Axis, from: &Value, to: &Value) -> String {
+    if from == to { value(axis, from) } else { format!("{}..{}", value(axis, from), value(axis, to)) }
+}
+
+pub fn coordinates(at: &Coordinates) -> String {
+    at.iter().map(|(&axis, at)| format!("{axis} {}", value(axis, at))).collect::<Vec<_>>().join(", ")
+}
+
+pub fn start(start: &Start) -> String {
+    let parts = [
+        Some(start.id.clone()),
+        Some(coordinates(&start.at)),
+        start.pass.map(|pass| pass.to_string()),
+        start.engine.clone(),
+    ];
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// `error: CUDNN_STATUS_INTERNAL_ERROR in dgrad, creating the cuDNN handle`.
+pub fn class(class: &Class) -> String {
+    let mut text = class.outcome.to_string();
+    if !class.outcome.is_failure() {
+        return text;
+    }
+    // The status of `oom` only says the same again.
+    text.extend(
+        class.status.iter().filter(|_| class.outcome != Outcome::Oom).map(|status| format!(": {status}")),
+    );
+    text.extend(class.pass.map(|pass| format!(" in {pass}")));
+    text.extend(
+        class
+            .step
+            .filter(|_| class.pass.is_some() && class.outcome != Outcome::Wrong)
+            .map(|step| format!(", {}", step.phrase())),
+    );
+    text
+}
+
+/// An attempt's outcome, with how well a success was checked.
+pub fn outcome(attempt: &Attempt) -> String {
+    match (attempt.outcome, attempt.check, &attempt.mismatch) {
+        (Outcome::Ok, Check::Bounded, Some(mismatch)) => {
+            format!("ok, within rounding (relative RMS {:.1e})", mismatch.relative_rms)
+        }
+        (Outcome::Ok, Check::None, _) => "ok, values not checked".into(),
+        (Outcome::Ok, check, _) => format!("ok, {check}"),
+        (outcome, _, _) => {
+            attempt.status.as_ref().map_or(outcome.to_string(), |status| format!("{outcome}: {status}"))
+        }
+    }
+}
+
+pub fn milliseconds(ms: Option<f64>) -> String {
+    match ms {
+        None => String::new(),
+        Some(ms) if ms < 10.0 => format!("{ms:.3} ms"),
+        Some(ms) if ms < 10_000.0 => format!("{ms:.1} ms"),
+        Some(ms) => format!("{:.1} s", ms / 1e3),
+    }
+}
+
+pub fn memory(memory: &MemoryUse) -> String {
+    let MemoryUse { tensors, workspace, context, free } = *memory;
+    format!(
+        "tensors {}, workspace {}, context {}, free {}",
+        bytes(tensors),
+        bytes(workspace),
+        bytes(context),
+        bytes(free)
+    )
+}
+
+/// Empty, or a phrase that starts with a comma.
+pub fn limits(limits: &Limits) -> String {
+    let phrases = [
+        (limits.memory, "of memory"),
+        (limits.free, "left free"),
+        (limits.workspace, "of workspace at most"),
+    ];
+    phrases
+        .iter()
+        .filter_map(|(bytes, what)| Some(format!(", with {} {what}", exact_bytes((*bytes)?))))
+        .collect()
+}

@@ -1,0 +1,104 @@
+//! Where records go: the journal, the progress bar, and memory for the closing summary.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Ran;
+use crate::journal::{Environment, Journal, Record, Writer};
+use crate::{render, text};
+
+/// What `--resume` takes from an unfinished journal: each finished point, and nothing that was
+/// concluded from them.
+#[derive(Default)]
+pub struct Earlier {
+    pub environment: Option<Environment>,
+    pub lines: Vec<String>,
+    pub ran: Vec<Ran>,
+}
+
+impl Earlier {
+    pub fn from(journal: Journal) -> Earlier {
+        let mut earlier = Earlier::default();
+        let (mut trials, mut lines) = (Vec::new(), Vec::new());
+        for (record, line) in journal.entries {
+            match record {
+                Record::Region(_) | Record::Boundary(_) | Record::End(_) => continue,
+                Record::Trial(trial) => {
+                    trials.push(*trial);
+                    lines.push(line);
+                    continue;
+                }
+                Record::Start(_) => {
+                    lines.push(line);
+                    continue;
+                }
+                Record::Environment(environment) => earlier.environment = Some(environment),
+                Record::Point(point) => earlier.ran.push(Ran { point, trials: std::mem::take(&mut trials) }),
+                Record::Search(_) | Record::Unknown => {}
+            }
+            earlier.lines.extend(lines.drain(..).chain([line]));
+        }
+        earlier
+    }
+}
+
+pub struct Log {
+    writer: Writer,
+    /// Standard output carries JSON, so nothing for people goes there.
+    json: bool,
+    pub bar: ProgressBar,
+    pub earlier: Earlier,
+    /// The records of the search in hand, without its trials.
+    pub recent: Vec<Record>,
+    /// Why work was left undone, if the command nevertheless has an answer.
+    pub stopped: Option<String>,
+}
+
+impl Log {
+    pub fn new(writer: Writer, json: bool, earlier: Earlier) -> Log {
+        Log { writer, json, bar: ProgressBar::hidden(), earlier, recent: Vec::new(), stopped: None }
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        let style = ProgressStyle::with_template("{elapsed:>4} [{bar:24}] {pos}/{len} {wide_msg}")?;
+        self.bar = ProgressBar::new(1).with_style(style.progress_chars("=> "));
+        if !self.bar.is_hidden() {
+            self.bar.enable_steady_tick(Duration::from_millis(500));
+        }
+        self.writer.start(&std::mem::take(&mut self.earlier.lines))
+    }
+
+    pub fn write(&mut self, record: Record) -> Result<()> {
+        match self.json {
+            true => self.bar.suspend(|| self.writer.write(&record))?,
+            false => self.writer.write(&record)?,
+        }
+        match &record {
+            Record::Start(start) => self.bar.set_message(text::printable(&render::words::start(start))),
+            Record::Trial(_) => {}
+            Record::Search(_) => self.recent = vec![record],
+            Record::Point(_) => {
+                self.bar.inc(1);
+                self.recent.push(record);
+            }
+            _ => self.recent.push(record),
+        }
+        Ok(())
+    }
+
+    /// Tells the progress bar how many points are left.
+    pub fn expect(&self, count: u64) {
+        self.bar.set_length(self.bar.position() + count);
+    }
+
+    /// Prints for a person, unless JSON was asked for.
+    pub fn show(&self, text: &str) -> Result<()> {
+        if !self.json {
+            self.bar.suspend(|| anstream::stdout().write_all(text.as_bytes()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! Any program as something that a search can run, in a new process each time.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+
+use super::probe::{coordinates, place_of};
+use super::{Runner, command_line, searches};
+use crate::case::axis::{Axis, Limits};
+use crate::diagnose::output;
+use crate::journal::{Class, Outcome, Point, Record, Search, Start};
+use crate::search::bisect::Strategy;
+use crate::search::scale::Scale;
+use crate::search::{Place, Probe, Sample, Signature};
+use crate::stop::Stop;
+use crate::supervisor::describe_exit;
+use crate::text;
+
+const POLL: Duration = Duration::from_millis(10);
+/// A launcher needs a moment to pass SIGTERM on to workers that left its group.
+const GRACE: Duration = Duration::from_secs(5);
+const OUTPUT_READ: u64 = 1 << 20;
+const LINES_SHOWN: usize = 15;
+
+pub struct Program {
+    /// `{}` stands for the value.
+    pub words: Vec<String>,
+    pub timeout: Option<Duration>,
+    pub timeout_passes: bool,
+    pub output_folder: PathBuf,
+}
+
+struct ProgramProbe<'r, 'a> {
+    runner: &'r mut Runner<'a>,
+    program: &'r Program,
+    id: String,
+    limits: Limits,
+    scales: &'r [Scale],
+}
+
+pub fn bisect(
+    runner: &mut Runner,
+    program: &Program,
+    limits: Limits,
+    scale: &Scale,
+    strategy: Strategy,
+) -> Result<()> {
+    let id = command_line(program.words.iter().map(String::as_str));
+    runner.log.write(Record::Search(Box::new(Search {
+        id: id.clone(),
+        case: None,
+        axes: vec![scale.axis],
+        limits,
+    })))?;
+    let mut probe =
+        ProgramProbe { runner, program, id: id.clone(), limits, scales: std::slice::from_ref(scale) };
+    let earlier: Vec<Record> =
+        probe.earlier_points().map(|(_, point)| Record::Point(point.clone())).collect();
+    probe.runner.log.recent.extend(earlier);
+    searches::bisect(&mut probe, &id, scale, strategy)?.write(runner)
+}
+
+/// Ends the program and all that it started, however the trial ends.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let group = Pid::from_child(&self.0);
+        for signal in [Signal::TERM, Signal::KILL] {
+            let _ = kill_process_group(group, signal);
+            let start = Instant::now();
+            while start.elapsed() < GRACE
+                && self.0.try_wait().is_ok()
+                && test_kill_process_group(group).is_ok()
+            {
+                sleep(POLL);
+            }
+        }
+    }
+}
+
+impl ProgramProbe<'_, '_> {
+    /// The command's words, its limits, and a line that stands for both.
+    fn command_at(&self, place: u64) -> (Vec<String>, Limits, String) {
+        let (axis, value) = (self.scales[0].axis, self.scales[0].value(place));
+        let words: Vec<String> =
+            self.program.words.iter().map(|word| word.replace("{}", &value.to_string())).collect();
+        let limits = Limits {
+            memory: if axis == Axis::Memory { Some(value) } else { self.limits.memory },
+            ..self.limits
+        };
+        let mut line = command_line(words.iter().map(String::as_str));
+        if let Some(bytes) = limits.memory {
+            line = format!("convprobe bisect --over memory={} -- {line}", text::exact_bytes(bytes));
+        }
+        (words, limits, line)
+    }
+
+    fn earlier_points(&self) -> impl Iterator<Item = (u64, &Point)> {
+        let points = self.runner.log.earlier.ran.iter().map(|ran| &ran.point);
+        points
+            .filter_map(|point| Some((place_of(self.scales, point)?[0], point)))
+            .filter(|(place, point)| self.command_at(*place).2 == point.repro)
+    }
+
+    /// A new file for each trial, so that a repeat does not replace the first run's output.
+    fn output_file(&self, value: &str) -> Result<(PathBuf, File)> {
+        let names = (1..).map(|run| format!("{}-{value}-run{run}.log", self.scales[0].axis));
+        let path = names
+            .map(|name| self.program.output_folder.join(name))
+            .find(|path| !path.exists())
+            .unwrap_or_default();
+        let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok((path, file))
+    }
+
+    /// `None` if the program outlasted the timeout.
+    fn execute(&self, words: &[String], output: File) -> Result<Option<ExitStatus>> {
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .process_group(0);
+        // The program must use the card that is being filled, which it will know as its only one.
+        let card = self
+            .runner
+            .supervisor
+            .crew
+            .held_at()
+            .and(self.runner.supervisor.crew.platform.device.uuid.as_ref());
+        command.envs(card.map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid)));
+        let mut group = Group(command.spawn().with_context(|| format!("cannot start `{}`", words[0]))?);
+        let start = Instant::now();
+        while self.program.timeout.is_none_or(|timeout| start.elapsed() < timeout) {
+            self.runner.supervisor.crew.deadline.check()?;
+            if let Some(status) = group.0.try_wait()? {
+                return Ok(Some(status));
+            }
+            sleep(POLL);
+        }
+        Ok(None)
+    }
+}
+
+fn read_end(path: &Path) -> Result<String> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(OUTPUT_READ)))?;
+    file.read_to_end(&mut bytes)?;
+    Ok(anstream::adapter::strip_str(&text::decode(&bytes)).to_string())
+}
+
+fn no_answer(what: String, output: &str, path: &Path) -> anyhow::Error {
+    let lines: Vec<&str> = output.lines().collect();
+    let shown: String =
+        lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().map(|line| format!("\n  | {line}")).collect();
+    Stop::NoAnswer(format!("{what}. Its output is in {}{shown}", path.display())).into()
+}
+
+impl Probe for ProgramProbe<'_, '_> {
+    fn run(&mut self, place: Place, _fresh: bool) -> Result<Sample> {
+        let (words, limits, repro) = self.command_at(place[0]);
+        let (axis, at) = (self.scales[0].axis, coordinates(self.scales, place));
+        let value = axis.show(self.scales[0].value(place[0]));
+        self.runner.supervisor.crew.impose(limits)?;
+        self.runner.log.write(Record::Start(Start {
+            id: self.id.clone(),
+            at: at.clone(),
+            pass: None,
+            engine: None,
+        }))?;
+        let (path, file) = self.output_file(&value)?;
+        let start = Instant::now();
+        let ended = self.execute(&words, file)?;
+        let (time_ms, printed) = (Some(start.elapsed().as_secs_f64() * 1e3), read_end(&path)?);
+        let (class, line) = match ended {
+            Some(status) if !status.success() => output::classify(&printed).ok_or_else(|| {
+                let ending = describe_exit(status);
+                no_answer(format!("at {axis} {value} the program {ending}, for a reason other than memory or cuDNN, so the search stopped"), &printed, &path)
+            })?,
+            None if !self.program.timeout_passes => {
+                let what = format!("at {axis} {value} the program outlasted --timeout; raise that, or count it as working with --timeout-passes");
+                return Err(no_answer(what, &printed, &path));
+            }
+            _ => (Class::plain(Outcome::Ok), "it worked".into()),
+        };
+        let point = Point {
+            id: self.id.clone(),
+            at,
+            class: class.clone(),
+            engines: Default::default(),
+            time_ms,
+            memory: None,
+            squeezed: false,
+            fresh: true,
+            checked: false,
+            message: Some(format!("{line} (output in {})", path.display())),
+            repro,
+        };
+        self.runner.log.write(Record::Point(point))?;
+        Ok(Sample { signature: Signature::plain(class), fresh: true })
+    }
+
+    fn known(&self, _row: u64) -> Vec<(u64, Sample)> {
+        self.earlier_points()
+            .map(|(place, point)| {
+                (place, Sample { signature: Signature::plain(point.class.clone()), fresh: true })
+            })
+            .collect()
+    }
+
+    fn expect_runs(&mut self, count: u64) {
+        self.runner.log.expect(count);
+    }
+}

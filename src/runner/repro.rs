@@ -1,0 +1,78 @@
+//! Command lines that repeat a result and need no case file.
+
+use crate::journal::{Attempt, Outcome, Platform};
+use crate::text;
+use crate::worker::protocol::{Engines, Job};
+
+/// Variables that change what cuDNN, or PyTorch's choice of plan, does.
+const VARIABLES: [&str; 5] = [
+    "CUDNN_ERRATA_JSON_FILE",
+    "TORCH_CUDNN_USE_HEURISTIC_MODE_B",
+    "CUDNN_CONV_WSCAP_DBG",
+    "NVIDIA_TF32_OVERRIDE",
+    "CUDA_MODULE_LOADING",
+];
+
+pub struct Repro {
+    pub variables: Vec<(String, String)>,
+    /// The flags that select this device and this cuDNN.
+    place: Vec<String>,
+}
+
+/// Joins words so that a shell reads them back unchanged.
+pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let quote = |word: &str| match word.chars().all(|c| c.is_ascii_alphanumeric() || "=_-./:,".contains(c))
+        && !word.is_empty()
+    {
+        true => word.to_string(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+impl Repro {
+    pub fn new(platform: &Platform, device: &str) -> Repro {
+        let variables = VARIABLES
+            .iter()
+            .filter_map(|&name| Some((name.to_string(), std::env::var(name).ok()?)))
+            .collect();
+        let device = Some(["--device", device]).filter(|_| device != "0");
+        let cudnn = platform.cudnn.as_ref().map(|cudnn| ["--cudnn", cudnn.path.as_str()]);
+        Repro { variables, place: device.into_iter().chain(cudnn).flatten().map(String::from).collect() }
+    }
+
+    pub fn of_job(&self, job: &Job) -> String {
+        self.line(job, &job.engines.to_string(), None)
+    }
+
+    pub fn of_attempt(&self, job: &Job, attempt: &Attempt) -> String {
+        // Running as PyTorch is a sequence, to be repeated whole. But a benchmark search may choose
+        // otherwise next time, and what PyTorch swallows shows only when its engine runs alone.
+        let is_its_own = attempt.swallowed || (job.case.benchmark && attempt.outcome > Outcome::Error);
+        let alone = job.engines != Engines::Torch || (is_its_own && !job.limits.fill_the_card());
+        match &attempt.engine {
+            Some(engine) if alone => self.line(job, engine, Some(attempt)),
+            _ => self.line(job, &job.engines.to_string(), alone.then_some(attempt)),
+        }
+    }
+
+    fn line(&self, job: &Job, engines: &str, only: Option<&Attempt>) -> String {
+        let mut words = vec!["convprobe".into(), "run".into(), job.case.brief_json()];
+        let mut add = |flag: &str, value: Option<String>| {
+            words.extend(value.into_iter().flat_map(|value| [flag.to_string(), value]))
+        };
+        add("--pass", only.map(|attempt| attempt.pass.to_string()));
+        add("--engines", Some(engines.to_string()).filter(|engines| engines != "torch"));
+        add("--memory", job.limits.memory.map(text::exact_bytes));
+        add("--free", job.limits.free.map(text::exact_bytes));
+        add("--set", job.limits.workspace.map(|bytes| format!("workspace={}", text::exact_bytes(bytes))));
+        add("--seed", (job.seed != 0).then(|| job.seed.to_string()));
+        words.extend((!job.check && !job.limits.fill_the_card()).then(|| "--no-check".into()));
+        let variables: String = self
+            .variables
+            .iter()
+            .map(|(name, value)| format!("{name}={} ", command_line([value.as_str()])))
+            .collect();
+        variables + &command_line(words.iter().chain(&self.place).map(String::as_str))
+    }
+}

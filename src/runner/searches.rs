@@ -1,0 +1,218 @@
+//! Runs a search on a case, and writes its conclusions into the journal.
+
+use anyhow::Result;
+
+use super::Runner;
+use super::probe::{LayerProbe, coordinates};
+use crate::case::Case;
+use crate::case::axis::Limits;
+use crate::journal::{Boundary, Class, Island, Outcome, Point, Record, Region, Search, Slowdown};
+use crate::search::bisect::{self, Answer, Strategy};
+use crate::search::map::{self, Extent, Patch, Rows};
+use crate::search::scale::Scale;
+use crate::search::sweep::{self, Stretch};
+use crate::search::{Line, Probe};
+
+fn begin<'r, 'a>(
+    runner: &'r mut Runner<'a>,
+    case: &'r Case,
+    limits: Limits,
+    scales: &'r [Scale],
+) -> Result<LayerProbe<'r, 'a>> {
+    let axes = scales.iter().map(|scale| scale.axis).collect();
+    runner.log.write(Record::Search(Box::new(Search {
+        id: case.id.clone(),
+        case: Some(case.clone()),
+        axes,
+        limits,
+    })))?;
+    let probe = LayerProbe { runner, case, limits, scales };
+    let earlier: Vec<Record> =
+        probe.earlier_points().map(|(_, _, point)| Record::Point(point.clone())).collect();
+    probe.runner.log.recent.extend(earlier);
+    Ok(probe)
+}
+
+/// Writes the regions found so far even when the search is cut short.
+pub fn sweep(runner: &mut Runner, case: &Case, limits: Limits, scales: &[Scale]) -> Result<()> {
+    let mut probe = begin(runner, case, limits, scales)?;
+    let (patches, swept) = match scales {
+        [scale] => sweep_line(&mut probe, scale),
+        _ => {
+            let extents =
+                [0, 1].map(|axis| Extent { len: scales[axis].len(), is_list: scales[axis].is_list() });
+            let mut rows = Rows::new();
+            let swept = map::map(&mut probe, extents, &mut rows);
+            (map::patches(&rows, extents[0]), swept)
+        }
+    };
+    for patch in &patches {
+        regions(&case.id, scales, patch).try_for_each(|region| runner.log.write(Record::Region(region)))?;
+    }
+    if let [scale] = scales {
+        let neighbours = patches
+            .windows(2)
+            .map(|pair| (&pair[0].columns, &pair[1].columns))
+            .filter(|(a, b)| a.last + 1 == b.first);
+        for (low, high) in neighbours.filter(|_| scale.axis.choices().is_none()) {
+            let (ok, bad, class) = match (low.class.outcome, high.class.outcome) {
+                (Outcome::Ok, bad) if bad.is_failure() => (low.last, high.first, &high.class),
+                (bad, Outcome::Ok) if bad.is_failure() => (high.first, low.last, &low.class),
+                _ => continue,
+            };
+            runner.log.write(Record::Boundary(Box::new(boundary(
+                &case.id,
+                scale,
+                Some(ok),
+                Some(bad),
+                class.clone(),
+            ))))?;
+        }
+    }
+    swept
+}
+
+fn sweep_line(probe: &mut dyn Probe, scale: &Scale) -> (Vec<Patch>, Result<()>) {
+    let (mut line, mut survey) = (Line::new(probe, 0, scale.len()), Default::default());
+    let swept = match scale.is_list() {
+        true => {
+            sweep::visit_all(&mut line, 0..scale.len()).and_then(|()| sweep::refine(&mut line, &Class::clone))
+        }
+        false => sweep::sweep(&mut line, &mut survey),
+    };
+    (
+        sweep::stretches(&line, &survey).into_iter().map(|columns| Patch { rows: (0, 0), columns }).collect(),
+        swept,
+    )
+}
+
+/// A list gets a region for each value, since nothing is known about the values between.
+fn regions(id: &str, scales: &[Scale], Patch { rows, columns }: &Patch) -> impl Iterator<Item = Region> {
+    let Stretch { first, last, class, engines, runs } = columns;
+    let pieces: Vec<(u64, u64, u64)> = match scales[0].is_list() {
+        true => (*first..=*last).map(|place| (place, place, (*runs).min(1))).collect(),
+        false => vec![(*first, *last, *runs)],
+    };
+    pieces.into_iter().map(move |(first, last, runs)| Region {
+        id: id.to_string(),
+        from: coordinates(scales, [first, rows.0]),
+        to: coordinates(scales, [last, rows.1]),
+        class: class.clone(),
+        engines: engines.clone(),
+        runs: if class.outcome == Outcome::Skipped { 0 } else { runs },
+    })
+}
+
+fn boundary(id: &str, scale: &Scale, last_ok: Option<u64>, first_bad: Option<u64>, class: Class) -> Boundary {
+    let value = |place| scale.axis.to_json(scale.value(place));
+    Boundary {
+        id: id.to_string(),
+        axis: scale.axis,
+        last_ok: last_ok.map(value),
+        first_bad: first_bad.map(value),
+        class,
+        recommended: None,
+        islands: Vec::new(),
+        unstable: Vec::new(),
+        slowdown: None,
+    }
+}
+
+pub fn bisect_layer(
+    runner: &mut Runner,
+    case: &Case,
+    limits: Limits,
+    scale: &Scale,
+    strategy: Strategy,
+) -> Result<()> {
+    let scales = std::slice::from_ref(scale);
+    let mut probe = begin(runner, case, limits, scales)?;
+    let mut conclusion = bisect(&mut probe, &case.id, scale, strategy)?;
+    if let Some(slowdown) = &mut conclusion.boundary.slowdown {
+        let time_at = |value| {
+            let points = runner
+                .log
+                .recent
+                .iter()
+                .filter_map(|record| if let Record::Point(point) = record { Some(point) } else { None });
+            points
+                .filter(|point: &&Point| point.at.get(&scale.axis) == Some(value))
+                .find_map(|point| point.time_ms)
+        };
+        slowdown.time_ms = [time_at(&slowdown.last_roomy), time_at(&slowdown.first_squeezed)];
+    }
+    conclusion.write(runner)
+}
+
+pub struct Conclusion {
+    regions: Vec<Region>,
+    boundary: Boundary,
+}
+
+impl Conclusion {
+    pub fn write(self, runner: &mut Runner) -> Result<()> {
+        self.regions.into_iter().try_for_each(|region| runner.log.write(Record::Region(region)))?;
+        runner.log.write(Record::Boundary(Box::new(self.boundary)))
+    }
+}
+
+pub fn bisect(probe: &mut dyn Probe, id: &str, scale: &Scale, strategy: Strategy) -> Result<Conclusion> {
+    let mut line = Line::new(probe, 0, scale.len());
+    let answer = bisect::bisect(&mut line, strategy)?;
+    let recommended = recommend(&mut line, scale, &answer)?;
+    let value = |place| scale.axis.to_json(scale.value(place));
+    let after_last_ok = line.samples.keys().copied().find(|&place| Some(place) > answer.last_ok);
+    let class = answer
+        .first_bad
+        .or(after_last_ok)
+        .map_or(Class::plain(Outcome::Ok), |place| line.class(place).clone());
+    let boundary = Boundary {
+        recommended: recommended.map(value),
+        islands: answer
+            .islands
+            .iter()
+            .map(|&(from, to)| Island { from: value(from), to: value(to), class: line.class(from).clone() })
+            .collect(),
+        unstable: line.unstable.iter().copied().map(value).collect(),
+        slowdown: answer.slowdown.map(|(roomy, squeezed)| Slowdown {
+            last_roomy: value(roomy),
+            first_squeezed: value(squeezed),
+            time_ms: [None; 2],
+        }),
+        ..boundary(id, scale, answer.last_ok, answer.first_bad, class)
+    };
+    // A bisection does not locate changes of engine, so its regions name none.
+    line.samples.values_mut().for_each(|sample| sample.signature.engines.clear());
+    let patches = sweep::stretches(&line, &Default::default())
+        .into_iter()
+        .map(|columns| Patch { rows: (0, 0), columns });
+    let scales = std::slice::from_ref(scale);
+    let mut regions: Vec<Region> =
+        patches.flat_map(|patch| regions(id, scales, &patch).collect::<Vec<_>>()).collect();
+    if scale.axis.is_memory() {
+        regions.reverse();
+        regions.iter_mut().for_each(|region| std::mem::swap(&mut region.from, &mut region.to));
+    }
+    Ok(Conclusion { regions, boundary })
+}
+
+/// A value with a margin from the edge and from every island, which is then run to be sure.
+fn recommend(line: &mut Line, scale: &Scale, answer: &Answer) -> Result<Option<u64>> {
+    let (Some(mut place), Some(_)) = (answer.last_ok, answer.first_bad) else { return Ok(None) };
+    let mut islands = answer.islands.iter().rev().peekable();
+    loop {
+        let (edge, margin) =
+            (scale.value(place), (scale.value(place) * Boundary::MARGIN_PERCENT).div_ceil(100));
+        place = scale
+            .first_past(
+                |value| if scale.axis.is_memory() { value < edge + margin } else { value + margin > edge },
+            )
+            .map_or(0, |past| past - 1);
+        match islands.next_if(|&&(_, to)| to >= place) {
+            Some(&(from, _)) if from > 0 => place = from - 1,
+            Some(_) => return Ok(None),
+            None => break,
+        }
+    }
+    Ok((line.visit(place, false)?.outcome == Outcome::Ok).then_some(place))
+}

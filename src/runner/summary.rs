@@ -1,0 +1,86 @@
+//! Sums up the attempts of one job.
+
+use std::collections::BTreeMap;
+
+use crate::case::Pass;
+use crate::journal::{Attempt, Check, Class, Coordinates, Outcome, Point, Step, Trial};
+use crate::search::Signature;
+use crate::worker::protocol::{Engines, Job};
+
+/// The worst attempt that counts, and the first of those if several are as bad.
+fn decisive<'a>(attempts: &[&'a Attempt]) -> Option<&'a Attempt> {
+    attempts.iter().rev().copied().filter(|attempt| !attempt.swallowed).max_by_key(|attempt| attempt.outcome)
+}
+
+/// For each pass, the attempt that stands for it: PyTorch's choice, or else the first that worked.
+fn leaders<'a>(attempts: &[&'a Attempt]) -> BTreeMap<Pass, &'a Attempt> {
+    let working = attempts.iter().rev().filter(|attempt| attempt.is_success());
+    working
+        .chain(attempts.iter().filter(|attempt| attempt.chosen))
+        .map(|&attempt| (attempt.pass, attempt))
+        .collect()
+}
+
+fn class_and_engines(attempts: &[&Attempt]) -> (Class, BTreeMap<Pass, String>) {
+    let engine = |attempt: &Attempt| Some((attempt.pass, attempt.engine.clone()?));
+    match decisive(attempts) {
+        Some(worst) if worst.outcome.is_failure() => (Class::of(worst), engine(worst).into_iter().collect()),
+        best => {
+            let outcome = best.map_or(Outcome::Skipped, |best| best.outcome);
+            (Class::plain(outcome), leaders(attempts).into_values().filter_map(engine).collect())
+        }
+    }
+}
+
+fn is_squeezed(attempts: &[&Attempt]) -> bool {
+    attempts.iter().any(|attempt| attempt.swallowed && attempt.step == Some(Step::Workspace))
+}
+
+pub fn point(job: &Job, trials: &[Trial], repro: String) -> Point {
+    let attempts: Vec<&Attempt> = trials.iter().map(|trial| &trial.attempt).collect();
+    let (class, engines) = class_and_engines(&attempts);
+    let works = class.outcome == Outcome::Ok;
+    let checked = |attempt: &&Attempt| attempt.check != Check::None;
+    Point {
+        id: job.case.id.clone(),
+        at: Coordinates::new(),
+        class,
+        engines,
+        time_ms: leaders(&attempts)
+            .values()
+            .map(|attempt| attempt.time_ms)
+            .sum::<Option<f64>>()
+            .filter(|_| works),
+        memory: None,
+        squeezed: is_squeezed(&attempts),
+        fresh: false,
+        checked: job.check
+            && attempts
+                .iter()
+                .copied()
+                .filter(|attempt| attempt.is_success())
+                .all(|attempt| checked(&attempt)),
+        message: decisive(&attempts).and_then(|worst| worst.message.clone()),
+        repro,
+    }
+}
+
+/// Knobs change too often along an axis to be worth an edge each, and a benchmark's choice is
+/// down to timing, so a signature has neither.
+fn signature(job: &Job, class: Class, mut engines: BTreeMap<Pass, String>, squeezed: bool) -> Signature {
+    engines.values_mut().for_each(|tag| tag.truncate(tag.find('_').unwrap_or(tag.len())));
+    if job.case.benchmark && job.engines == Engines::Torch && class.outcome == Outcome::Ok {
+        engines.clear();
+    }
+    Signature { class, engines, squeezed }
+}
+
+pub fn signature_of_point(job: &Job, point: &Point) -> Signature {
+    signature(job, point.class.clone(), point.engines.clone(), point.squeezed)
+}
+
+pub fn signature_of_rehearsal(job: &Job, attempts: &[Attempt]) -> Signature {
+    let attempts: Vec<&Attempt> = attempts.iter().collect();
+    let (class, engines) = class_and_engines(&attempts);
+    signature(job, class, engines, is_squeezed(&attempts))
+}

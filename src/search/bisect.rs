@@ -1,0 +1,271 @@
+//! Finds the last place that works, without assuming that there is only one edge.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::line::{Line, Survey};
+use super::{grid, is_predictable, ladder};
+use crate::journal::{Class, Outcome};
+
+const MAX_PREDICTIONS: usize = 200;
+/// Edges of islands are worth this many runs, and no more.
+const MAX_RUNS: usize = 300;
+
+#[derive(Clone, Copy)]
+pub struct Strategy {
+    /// Climb from the bottom by this factor, which finds islands. `None` tries only the ends.
+    pub climb: Option<u64>,
+    /// The top is a limit of ours, so stop climbing once failures persist.
+    pub open_ended: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Answer {
+    pub last_ok: Option<u64>,
+    /// The first failure after `last_ok`.
+    pub first_bad: Option<u64>,
+    /// Failing stretches below `last_ok`.
+    pub islands: Vec<(u64, u64)>,
+    /// Two places that work, of which only the second lacks the preferred plan's workspace.
+    pub slowdown: Option<(u64, u64)>,
+}
+
+/// True if it works, false if it fails, and `None` if it could not be tried.
+fn works(class: &Class) -> Option<bool> {
+    (class.outcome >= Outcome::Ok).then_some(class.outcome == Outcome::Ok)
+}
+
+pub fn bisect(line: &mut Line, strategy: Strategy) -> Result<Answer> {
+    let rungs = strategy.climb.into_iter().flat_map(|factor| ladder(line.len, factor));
+    let mut rungs: BTreeSet<u64> =
+        rungs.chain(line.probe.landmarks(line.row)).chain([0, line.len - 1]).collect();
+    let survey = line.survey(
+        grid(line.len, 24).chain(rungs.clone()),
+        &|a, b| a.is_ok() != b.is_ok(),
+        MAX_PREDICTIONS,
+    )?;
+    let predicted_failures = survey
+        .iter()
+        .zip(survey.iter().skip(1))
+        .filter(|((_, a), (_, b))| a.is_ok() && b.class.outcome.is_failure());
+    let predicted_top = survey.iter().rev().find(|(_, signature)| signature.is_ok()).map(|(&place, _)| place);
+    for ((&top, _), (&next, _)) in predicted_failures {
+        if Some(top) == predicted_top {
+            rungs.extend([top].into_iter().chain(ladder(line.len - next, 4).map(|step| next + step)));
+        } else {
+            let end = survey
+                .range(next..)
+                .find(|(_, signature)| signature.is_ok())
+                .map_or(next, |(&place, _)| place);
+            rungs.insert(next.midpoint(end));
+        }
+    }
+    let predicted_edge = predicted_top.filter(|&top| top < line.len - 1);
+    let slowdown = find_slowdown(line, &survey)?;
+    climb(line, &rungs, predicted_edge, strategy)?;
+    line.confirm_start()?;
+    settle_edges(line)?;
+    let answer = read_answer(line);
+    Ok(Answer { slowdown: slowdown.filter(|&(_, squeezed)| Some(squeezed) <= answer.last_ok), ..answer })
+}
+
+fn climb(
+    line: &mut Line,
+    rungs: &BTreeSet<u64>,
+    predicted_edge: Option<u64>,
+    strategy: Strategy,
+) -> Result<()> {
+    let mut failing_since = None;
+    for (done, &rung) in rungs.iter().enumerate() {
+        line.probe.expect_runs((rungs.len() - done) as u64);
+        let past_the_edge = predicted_edge.is_some_and(|edge| rung >= edge);
+        let class = line.visit(rung, past_the_edge)?;
+        match works(&class) {
+            Some(true) => failing_since = None,
+            Some(false) if is_predictable(&class) && (past_the_edge || predicted_edge.is_none()) => {
+                // A reused worker may have run out where a fresh one does not.
+                if works(&line.visit(rung, true)?) == Some(false) {
+                    break;
+                }
+            }
+            Some(false) if strategy.open_ended && rung > 2 * *failing_since.get_or_insert(rung) => break,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Narrows every change between working and failing, the highest first, until all of them hold.
+fn settle_edges(line: &mut Line) -> Result<()> {
+    let (mut narrowed, mut repeated) = (BTreeSet::new(), BTreeSet::new());
+    while line.samples.len() < MAX_RUNS {
+        let mut decided: Vec<(u64, Option<bool>)> =
+            line.samples.keys().map(|&place| (place, works(line.class(place)))).collect();
+        // What cannot run at the very top bounds the answer as a failure would.
+        let solid_from = decided.iter().rposition(|(_, works)| works.is_some()).map_or(0, |last| last + 1);
+        let ceiling = decided
+            .get(solid_from)
+            .copied()
+            .filter(|_| solid_from > 0 && decided[solid_from - 1].1 == Some(true));
+        decided.retain(|(_, works)| works.is_some());
+        decided.extend(ceiling);
+        let edges: Vec<_> = decided
+            .windows(2)
+            .rev()
+            .filter(|pair| pair[0].1 != pair[1].1)
+            .map(|pair| (pair[0], pair[1]))
+            .collect();
+        if let Some(&((low, lower), (high, upper))) = edges.iter().find(|&&edge| narrowed.insert(edge)) {
+            line.narrow(low, high, &|class| {
+                works(class).or(upper.is_none().then_some(false)).map(|works| Some(works) == lower)
+            })?;
+            continue;
+        }
+        // Running out of memory repeats; other failures may not.
+        let is_doubtful = |&&((low, _), (high, upper)): &&((u64, _), (u64, Option<bool>))| {
+            upper == Some(false) && !is_predictable(line.class(high)) && repeated.insert((low, high))
+        };
+        let Some(&((low, _), (high, _))) = edges.iter().find(is_doubtful) else { break };
+        line.repeat(high)?;
+        line.repeat(low)?;
+        if high + 1 < line.len {
+            line.visit(high + 1, false)?;
+        }
+    }
+    Ok(())
+}
+
+fn read_answer(line: &Line) -> Answer {
+    let decided: Vec<(u64, bool)> =
+        line.samples.keys().filter_map(|&place| Some((place, works(line.class(place))?))).collect();
+    let last_ok = decided.iter().rev().find(|(_, works)| *works).map(|(place, _)| *place);
+    let first_bad = decided.iter().map(|(place, _)| *place).find(|&place| Some(place) > last_ok);
+    let failing =
+        decided.chunk_by(|a, b| a.1 == b.1).filter(|alike| !alike[0].1 && Some(alike[0].0) < last_ok);
+    let islands = failing.map(|alike| (alike[0].0, alike[alike.len() - 1].0)).collect();
+    Answer { last_ok, first_bad, islands, slowdown: None }
+}
+
+/// Predicts where the preferred workspace first stops fitting, and keeps that only if runs agree.
+fn find_slowdown(line: &mut Line, survey: &Survey) -> Result<Option<(u64, u64)>> {
+    let working: Vec<(u64, bool)> = survey
+        .iter()
+        .filter(|(_, signature)| signature.is_ok())
+        .map(|(&place, signature)| (place, signature.squeezed))
+        .collect();
+    let Some(pair) = working.windows(2).find(|pair| !pair[0].1 && pair[1].1) else { return Ok(None) };
+    let closer = line.survey([pair[0].0, pair[1].0], &|a, b| a.squeezed != b.squeezed, MAX_PREDICTIONS)?;
+    let Some((&first, _)) = closer.iter().find(|(_, signature)| signature.squeezed) else { return Ok(None) };
+    for margin in [0, first / 50 + 1] {
+        let (roomy, squeezed) = (first.saturating_sub(margin + 1), (first + margin / 2).min(line.len - 1));
+        let mut is = |place, wanted: bool| {
+            line.visit(place, false).map(|class| {
+                class.outcome == Outcome::Ok && line.samples[&place].signature.squeezed == wanted
+            })
+        };
+        if is(roomy, false)? && is(squeezed, true)? {
+            return Ok(Some((roomy, squeezed)));
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{any, prop, prop_assert, prop_assert_eq, proptest};
+
+    use super::*;
+    use crate::case::testing::seeded;
+    use crate::search::testing::{Landscape, failure, memory_ending};
+
+    const CLIMB: Strategy = Strategy { climb: Some(4), open_ended: false };
+
+    fn answer(landscape: &mut Landscape, len: u64, strategy: Strategy) -> (Answer, Vec<u64>) {
+        let mut line = Line::new(landscape, 0, len);
+        (bisect(&mut line, strategy).unwrap(), line.unstable.into_iter().collect())
+    }
+
+    fn wrong_where(is_wrong: bool) -> Class {
+        if is_wrong { failure(Outcome::Wrong) } else { Class::plain(Outcome::Ok) }
+    }
+
+    #[test]
+    fn a_good_prediction_leaves_two_fresh_runs() {
+        let mut landscape = Landscape::new(|[x, _]| memory_ending(x, [4125, 4135, 4138])).predicting(0);
+        let (answer, _) = answer(&mut landscape, 1 << 20, CLIMB);
+        assert_eq!((answer.last_ok, answer.first_bad), (Some(4124), Some(4125)));
+        assert_eq!(landscape.fresh_runs, 2);
+    }
+
+    #[test]
+    fn an_island_on_a_landmark_is_measured_and_passed() {
+        let mut landscape = Landscape::new(|[x, _]| wrong_where((500..507).contains(&x) || x >= 9000));
+        landscape.landmarks = vec![503];
+        let (answer, _) = answer(&mut landscape, 1 << 30, Strategy { open_ended: true, ..CLIMB });
+        assert_eq!(
+            answer,
+            Answer { last_ok: Some(8999), first_bad: Some(9000), islands: vec![(500, 506)], slowdown: None }
+        );
+        assert!(landscape.runs.iter().all(|[x, _]| *x < 100_000), "it stops climbing");
+    }
+
+    #[test]
+    fn a_flaky_place_is_named_and_does_not_pass_for_the_edge() {
+        let mut landscape = Landscape::new(|[x, _]| wrong_where(x >= 900));
+        landscape.flaky = vec![499];
+        let (answer, unstable) = answer(&mut landscape, 1000, Strategy { climb: None, open_ended: false });
+        assert_eq!((answer.last_ok, answer.islands, unstable), (Some(899), vec![(499, 499)], vec![499]));
+    }
+
+    #[test]
+    fn the_slowdown_is_run_on_both_sides() {
+        let mut landscape = Landscape::new(|[x, _]| memory_ending(x, [4000; 3])).predicting(0);
+        landscape.squeezed_from = 2500;
+        assert_eq!(answer(&mut landscape, 8000, CLIMB).0.slowdown, Some((2499, 2500)));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn it_finds_the_memory_edge_however_poor_the_predictions(
+            edge in 0..3300u64, bias in prop::option::of(-200..200i64), residue in 0..100u64, open_ended: bool,
+        ) {
+            let mut landscape = Landscape::new(move |[x, _]| memory_ending(x, [edge, edge + 5, edge + 8])).with_residue(residue);
+            landscape.bias = bias;
+            let (answer, _) = answer(&mut landscape, 3000, Strategy { open_ended, ..CLIMB });
+            prop_assert_eq!(answer.last_ok, edge.min(3000).checked_sub(1));
+            prop_assert_eq!(answer.first_bad, (edge < 3000).then_some(edge));
+            prop_assert_eq!(answer.islands, []);
+        }
+
+        #[test]
+        fn it_steps_round_places_that_cannot_run(edge in 1..1000u64, every in 1..9u64, hole in 0..1000u64, width in 0..25u64) {
+            let truth = move |x: u64| match x > 0 && x < 999 && (!x.is_multiple_of(every) || (hole..hole + width).contains(&x)) {
+                true => Class::plain(Outcome::Unsupported),
+                false => wrong_where(x >= edge),
+            };
+            let (answer, _) = answer(&mut Landscape::new(move |[x, _]| truth(x)), 1000, CLIMB);
+            prop_assert_eq!(answer.last_ok, (0..1000).rev().find(|&x| truth(x).outcome == Outcome::Ok));
+            prop_assert_eq!(answer.first_bad, (0..1000).find(|&x| truth(x).outcome == Outcome::Wrong));
+        }
+
+        #[test]
+        fn whatever_the_landscape_all_that_it_reports_is_true(
+            bands in prop::collection::vec(any::<bool>(), 1..12), flaky in prop::collection::vec(0..600u64, 0..30),
+        ) {
+            let len = bands.len() as u64 * 50;
+            let fails = move |x: u64| bands[x as usize / 50];
+            let mut landscape = Landscape::new({ let fails = fails.clone(); move |[x, _]| wrong_where(fails(x)) });
+            landscape.flaky = flaky.clone();
+            let (answer, unstable) = answer(&mut landscape, len, CLIMB);
+            let can_fail = |x: u64| fails(x) || flaky.contains(&x);
+            prop_assert!(answer.last_ok.is_none_or(|x| !can_fail(x)));
+            prop_assert_eq!(answer.first_bad, Some(answer.last_ok.map_or(0, |x| x + 1)).filter(|&x| x < len));
+            prop_assert!(answer.first_bad.is_none_or(can_fail));
+            prop_assert!(answer.islands.iter().all(|&(from, to)| can_fail(from) && can_fail(to) && !can_fail(to + 1)));
+            prop_assert!(unstable.iter().all(|x| flaky.contains(x)));
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The reasons for which a command ends without its answer.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// Any other error is bad input.
+#[derive(Debug, thiserror::Error)]
+pub enum Stop {
+    #[error("interrupted")]
+    Interrupted,
+    #[error("--time ran out before the work was done")]
+    OutOfTime,
+    #[error("{0}")]
+    NoAnswer(String),
+}
+
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// From now on, Ctrl-C and its kin ask the command to stop, so that it can clean up.
+pub fn catch_signals() -> std::io::Result<()> {
+    [SIGINT, SIGTERM, SIGHUP]
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, INTERRUPTED.clone()).map(drop))
+}
+
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
+/// The end of the time that a whole command may take.
+#[derive(Clone, Copy, Default)]
+pub struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub fn after(time: Option<Duration>) -> Deadline {
+        Deadline(time.and_then(|time| Instant::now().checked_add(time)))
+    }
+
+    pub fn check(self) -> Result<(), Stop> {
+        match self.0 {
+            _ if interrupted() => Err(Stop::Interrupted),
+            Some(end) if Instant::now() >= end => Err(Stop::OutOfTime),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Runs jobs in workers, and turns a crash or a hang into a result. It never opens CUDA itself.
+
+mod crew;
+mod process;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use crew::Crew;
+pub use process::describe_exit;
+
+use crate::case::{Case, Pass};
+use crate::journal::{Attempt, MemoryUse, Outcome, Step};
+use crate::stop::Stop;
+use crate::worker::protocol::{Done, Engines, Event, Job, Position, Request};
+use process::Heard;
+
+pub enum Progress<'a> {
+    Starting(&'a Position),
+    Finished(&'a Attempt),
+}
+
+type Observer<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
+
+pub struct Supervisor {
+    pub crew: Crew,
+    /// The longest that one step of a trial may take.
+    timeout: Duration,
+    pub libraries: BTreeSet<String>,
+}
+
+impl Supervisor {
+    pub fn new(crew: Crew, timeout: Duration) -> Supervisor {
+        Supervisor { crew, timeout, libraries: BTreeSet::new() }
+    }
+
+    /// Runs a job to its end, whatever becomes of the workers.
+    pub fn run(&mut self, job: &Job, observe: Observer) -> Result<MemoryUse> {
+        self.crew.impose(job.limits)?;
+        if job.engines == Engines::Torch {
+            return self.run_as_torch(job, observe);
+        }
+        let mut memory = MemoryUse::default();
+        for place in 0..job.case.passes.len() {
+            let case = Case { passes: job.case.passes[place..].to_vec(), ..job.case.clone() };
+            memory = self.run_first_pass(Job { case, ..job.clone() }, observe)?;
+        }
+        Ok(memory)
+    }
+
+    /// The attempts that a job is expected to make, or `None` if that cannot be told.
+    pub fn rehearse(&mut self, job: &Job) -> Result<Option<Vec<Attempt>>> {
+        if self.crew.held_at().is_none() {
+            self.crew.impose(job.limits)?;
+        }
+        let request = Request::Rehearse { job: job.clone(), held_at: self.crew.held_at() };
+        let mut attempts = Vec::new();
+        let done = self.exchange(&request, job, &mut |progress| {
+            if let Progress::Finished(attempt) = progress {
+                attempts.push(attempt.clone());
+            }
+            Ok(())
+        })?;
+        Ok((!done.spoiled).then_some(attempts))
+    }
+
+    fn run_as_torch(&mut self, job: &Job, observe: Observer) -> Result<MemoryUse> {
+        let mut last = None;
+        let done = self.exchange(&Request::Run(job.clone()), job, &mut |progress| {
+            if let Progress::Finished(attempt) = progress {
+                last = Some(attempt.pass);
+            }
+            observe(progress)
+        })?;
+        for &pass in job.case.passes.iter().filter(|&&pass| Some(pass) > last) {
+            let message = Some("PyTorch would have stopped at the earlier failure".into());
+            observe(Progress::Finished(&Attempt { message, ..Attempt::new(pass, Outcome::Skipped) }))?;
+        }
+        Ok(done.memory)
+    }
+
+    /// Goes through the engines of one pass, with a new worker after each that spoils one.
+    fn run_first_pass(&mut self, mut job: Job, observe: Observer) -> Result<MemoryUse> {
+        let mut attempts: Vec<Attempt> = Vec::new();
+        loop {
+            let done = self.exchange(&Request::Run(job.clone()), &job, &mut |progress| match progress {
+                Progress::Finished(attempt) => {
+                    let chosen = attempt.chosen && !attempts.iter().any(|earlier| earlier.chosen);
+                    attempts.push(Attempt { chosen, ..attempt.clone() });
+                    observe(Progress::Finished(&attempts[attempts.len() - 1]))
+                }
+                starting => observe(starting),
+            })?;
+            let engines: Vec<String> = attempts.iter().filter_map(|attempt| attempt.engine.clone()).collect();
+            let engine_to_blame =
+                attempts.last().is_some_and(|last| last.engine.is_some()) && engines.len() > job.done.len();
+            if done.spoiled && engine_to_blame {
+                job.done = engines;
+                continue;
+            }
+            if job.engines == Engines::All && attempts.iter().all(|attempt| attempt.outcome < Outcome::Ok) {
+                observe(Progress::Finished(&no_engine_left(job.case.passes[0], &attempts)))?;
+            }
+            return Ok(done.memory);
+        }
+    }
+
+    fn exchange(&mut self, request: &Request, job: &Job, observe: Observer) -> Result<Done> {
+        let (timeout, deadline) = (self.timeout, self.crew.deadline);
+        let worker = self.crew.worker()?;
+        worker.send(request);
+        let mut position = Position { pass: job.case.passes[0], step: Step::Context, engine: None };
+        let mut announced = None;
+        let done = loop {
+            let (outcome, message) = match worker.listen(timeout, deadline)? {
+                Heard::Event(Event::At(at)) => {
+                    position = at;
+                    let trial = Some((position.pass, position.engine.clone()));
+                    if std::mem::replace(&mut announced, trial) != announced {
+                        observe(Progress::Starting(&position))?;
+                    }
+                    continue;
+                }
+                Heard::Event(Event::Attempt(attempt)) => {
+                    // From here on, a death is not this engine's doing.
+                    position.engine = None;
+                    observe(Progress::Finished(&attempt))?;
+                    if attempt.outcome == Outcome::Fault {
+                        // Cleaning up in a lost context can only crash or hang.
+                        break Done { spoiled: true, ..Done::default() };
+                    }
+                    continue;
+                }
+                Heard::Event(Event::Done(done)) => break done,
+                Heard::Event(Event::Unusable(reason)) => return Err(Stop::NoAnswer(reason).into()),
+                Heard::Event(_) => continue,
+                Heard::Died(how) => (Outcome::Fault, how),
+                Heard::Silence => (
+                    Outcome::Timeout,
+                    format!("no answer within {} (--timeout)", humantime::format_duration(timeout)),
+                ),
+            };
+            let Position { pass, step, engine } = position;
+            observe(Progress::Finished(&Attempt {
+                engine,
+                step: Some(step),
+                message: Some(message),
+                ..Attempt::new(pass, outcome)
+            }))?;
+            break Done { spoiled: true, ..Done::default() };
+        };
+        self.libraries.extend(done.libraries.iter().cloned());
+        if done.spoiled {
+            self.crew.refresh()?;
+        }
+        Ok(done)
+    }
+}
+
+fn no_engine_left(pass: Pass, attempts: &[Attempt]) -> Attempt {
+    let for_lack_of_room = attempts.iter().find(|attempt| attempt.step == Some(Step::Workspace));
+    let reason = for_lack_of_room.or(attempts.last());
+    Attempt {
+        status: reason.and_then(|attempt| attempt.status.clone()),
+        step: reason.map_or(Some(Step::Plan), |attempt| attempt.step),
+        message: Some("no engine could run this pass".into()),
+        ..Attempt::new(pass, Outcome::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests;

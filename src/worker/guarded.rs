@@ -1,0 +1,214 @@
+//! Runs engines one by one between guards: each buffer ends at an unmapped page, output and
+//! workspace start as NaN, and whatever an engine should not touch is verified afterwards.
+
+use super::protocol::Engines;
+use super::stage::{Stage, role};
+use crate::case::{Conv, Operand, Pass};
+use crate::device::{Buffers, Content, Failure, Offer, Side, Span, fill_until_free};
+use crate::journal::{Attempt, Outcome, Step};
+use crate::text::MIB;
+use crate::torch::dispatch;
+
+const FULL_ALIGNMENT: u64 = 512;
+/// How far in front of a buffer stray writes are looked for.
+const WATCHED_SLACK: u64 = 2 * MIB;
+
+/// A buffer as near to the end of its mapping as its alignment allows.
+#[derive(Clone, Copy, Default)]
+struct Guarded {
+    mapping: Span,
+    buffer: Span,
+}
+
+impl Guarded {
+    /// Room for the buffer at exactly this alignment, wherever the mapping ends.
+    fn room(bytes: u64, alignment: u64) -> u64 {
+        bytes.next_multiple_of(FULL_ALIGNMENT) + alignment % FULL_ALIGNMENT * 2
+    }
+
+    fn place(mapping: Span, bytes: u64, alignment: u64) -> Guarded {
+        let mut address = (mapping.end() - bytes) / alignment * alignment;
+        if alignment < FULL_ALIGNMENT && address.is_multiple_of(2 * alignment) {
+            address -= alignment;
+        }
+        Guarded { mapping, buffer: Span { address, bytes } }
+    }
+
+    fn slack(&self) -> [Span; 2] {
+        let start = self.mapping.address.max(self.buffer.address.saturating_sub(WATCHED_SLACK));
+        [Span::between(start, self.buffer.address), Span::between(self.buffer.end(), self.mapping.end())]
+    }
+}
+
+struct Rig<'s, 'a> {
+    stage: &'s mut Stage<'a>,
+    pass: Pass,
+    conv: Conv,
+    tensors: [Guarded; 3],
+    workspace: Guarded,
+    ballast: Vec<Span>,
+    /// The sources and the tensors' slack have to be written before the next engine runs.
+    needs_filling: bool,
+}
+
+/// Runs the job's first pass. It stops after an error, and a new worker takes the other engines.
+pub fn run(stage: &mut Stage, platform: Option<dispatch::Platform>) {
+    let case = &stage.job.case;
+    let pass = case.passes[0];
+    let torch_takes_the_first = stage.job.engines == Engines::All
+        && !case.benchmark
+        && dispatch::as_dispatched(case) == *case
+        && platform.is_none_or(|platform| dispatch::bypass(case, platform).is_none());
+    let conv = Conv::new(case, pass);
+    let mut rig = Rig {
+        stage,
+        pass,
+        conv,
+        tensors: Default::default(),
+        workspace: Guarded::default(),
+        ballast: Vec::new(),
+        needs_filling: true,
+    };
+    match rig.prepare() {
+        Ok(offers) => rig.run_engines(&offers, torch_takes_the_first),
+        Err(failure) => rig.stage.report(rig.stage.failed(failure)),
+    }
+    rig.release();
+}
+
+impl Rig<'_, '_> {
+    fn prepare(&mut self) -> Result<Vec<Offer>, Failure> {
+        let job = self.stage.job;
+        self.stage.at(Step::Handle).use_handle(Side::Forward)?;
+        self.stage.at(Step::Plan);
+        self.stage.build_ahead();
+        let mut offers = self.stage.offers(&job.case, &self.conv)?;
+        if let (Engines::Pinned(tag), true) = (&job.engines, offers.is_empty()) {
+            offers.push(Offer::plain(tag.clone()));
+        }
+        offers.retain(|offer| !job.done.contains(&offer.tag.to_string()));
+        if offers.is_empty() {
+            return Ok(offers);
+        }
+        for operand in Operand::ALL {
+            let (bytes, alignment) = (self.conv.bytes(operand), self.conv.alignment);
+            self.stage.done.memory.tensors += bytes;
+            let mapping = self
+                .stage
+                .at(role(&job.case, self.pass, operand))
+                .allocate_guarded(Guarded::room(bytes, alignment))?;
+            self.tensors[operand as usize] = Guarded::place(mapping, bytes, alignment);
+        }
+        if let Some(free) = job.limits.free {
+            fill_until_free(self.stage.device, free, &mut self.ballast);
+        }
+        Ok(offers)
+    }
+
+    fn run_engines(&mut self, offers: &[Offer], torch_takes_the_first: bool) {
+        for offer in offers {
+            self.stage.begin(self.pass, Some(&offer.tag));
+            let mut workspace_bytes = None;
+            let result = self.run_engine(offer, &mut workspace_bytes);
+            let mut attempt =
+                Attempt { workspace_bytes, ..result.unwrap_or_else(|failure| self.stage.failed(failure)) };
+            if attempt.outcome == Outcome::Oom && self.stage.job.engines == Engines::All {
+                // No program could use this engine here, and that is no defect.
+                attempt.outcome = Outcome::Skipped;
+            }
+            // The supervisor, which outlives faults, keeps this mark on the first alone.
+            attempt.chosen = torch_takes_the_first
+                && matches!(attempt.outcome, Outcome::Ok | Outcome::Wrong | Outcome::Fault)
+                && self.stage.policy.accepts(&self.stage.job.case, &self.conv, offer);
+            self.stage.report(attempt);
+            if self.stage.done.spoiled {
+                return;
+            }
+            self.stage.device.forget(&self.conv, Some(&offer.tag));
+        }
+    }
+
+    fn run_engine(&mut self, offer: &Offer, workspace_bytes: &mut Option<u64>) -> Result<Attempt, Failure> {
+        let bytes = *workspace_bytes.insert(self.stage.at(Step::Plan).build(&self.conv, &offer.tag)?);
+        self.place_workspace(bytes)?;
+        let buffers = self.buffers();
+        let watched = self.watched();
+        let contents: Vec<(Span, Content)> =
+            watched.iter().map(|(span, content, _)| (*span, *content)).collect();
+        // Until this engine is seen to be clean, assume that it is not.
+        if std::mem::replace(&mut self.needs_filling, true) {
+            self.stage.fill(&contents)?;
+        }
+        let [before, after] = self.workspace.slack();
+        let scratch = Span::between(before.address, after.end());
+        self.stage
+            .fill(&[(buffers.tensor(self.conv.result()), Content::Poison), (scratch, Content::Poison)])?;
+        let timing = self.stage.at(Step::Execute).execute(&self.conv, &offer.tag, &buffers)?;
+        let mut attempt = self.stage.attempt();
+        self.stage.check_values(&self.conv, &buffers, &mut attempt)?;
+        if self.stage.job.check {
+            let changed = self.stage.device.count_changed(&contents)?;
+            let damage = changed.iter().zip(&watched).filter(|(count, _)| **count > 0);
+            let damage: Vec<String> =
+                damage.map(|(count, (_, _, what))| format!("it overwrote {count} {what}")).collect();
+            if !damage.is_empty() {
+                (attempt.outcome, attempt.step) = (Outcome::Wrong, Some(Step::Check));
+                attempt.message =
+                    Some(attempt.message.into_iter().chain(damage).collect::<Vec<_>>().join("; "));
+            }
+        }
+        attempt.time_ms = Some(self.stage.time(timing, &self.conv, &offer.tag, &buffers)?);
+        self.needs_filling = attempt.outcome != Outcome::Ok;
+        Ok(attempt)
+    }
+
+    /// Reuses the last mapping when it is large enough.
+    fn place_workspace(&mut self, bytes: u64) -> Result<(), Failure> {
+        self.stage.allow_workspace(bytes)?;
+        let (mut mapping, room) = (self.workspace.mapping, Guarded::room(bytes, FULL_ALIGNMENT));
+        if room > mapping.bytes {
+            let free = self.stage.device.free_bytes() + mapping.bytes;
+            if room > free {
+                return Err(Failure::out_of_memory(bytes, free));
+            }
+            self.workspace = Guarded::default();
+            if mapping.bytes > 0 {
+                self.stage.device.release(mapping);
+            }
+            mapping = self.stage.device.allocate_guarded(room)?;
+        }
+        self.workspace = Guarded::place(mapping, bytes, FULL_ALIGNMENT);
+        Ok(())
+    }
+
+    fn buffers(&self) -> Buffers {
+        // An engine that asks for no workspace gets a null pointer, as from PyTorch.
+        let workspace = Some(self.workspace.buffer).filter(|span| span.bytes > 0).unwrap_or_default();
+        Buffers { tensors: self.tensors.map(|tensor| tensor.buffer), workspace }
+    }
+
+    /// All that an engine must leave alone, with a name for each part.
+    fn watched(&self) -> Vec<(Span, Content, String)> {
+        let name = |operand| role(&self.stage.job.case, self.pass, operand).allocated();
+        let sources = self.stage.sources(&self.conv, &self.buffers()).into_iter().zip(self.conv.sources());
+        let mut watched: Vec<_> = sources
+            .map(|((span, content), operand)| (span, content, format!("values of the {}", name(operand))))
+            .collect();
+        let tensors = Operand::ALL.map(|operand| (self.tensors[operand as usize], name(operand)));
+        for (guarded, name) in tensors.into_iter().chain([(self.workspace, Step::Workspace.allocated())]) {
+            for (span, side) in guarded.slack().into_iter().zip(["before", "after"]) {
+                watched.push((span, Content::Poison, format!("bytes {side} the {name}")));
+            }
+        }
+        watched
+    }
+
+    fn release(self) {
+        let mappings = self.tensors.into_iter().chain([self.workspace]).map(|guarded| guarded.mapping);
+        let held: Vec<Span> = mappings.chain(self.ballast).filter(|span| span.bytes > 0).collect();
+        self.stage.device.drop_reference();
+        self.stage.measure_memory(held.iter().map(|span| span.bytes).sum());
+        held.into_iter().for_each(|span| self.stage.device.release(span));
+        self.stage.device.forget(&self.conv, None);
+    }
+}

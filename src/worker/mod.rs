@@ -1,0 +1,188 @@
+//! The process that touches the device. It may crash or hang; its supervisor will not.
+
+mod as_torch;
+mod guarded;
+pub mod protocol;
+mod rehearsal;
+mod stage;
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::device::cpu::{self, Cpu};
+use crate::device::cuda::{Gpu, Libraries, nvml};
+use crate::device::{Device, Failure, Memory, Span, fill_until_free};
+use crate::journal::{Cudnn, DeviceInfo, DeviceKind, Outcome, Platform, Step};
+use crate::torch::Policy;
+use crate::{locate, text};
+use protocol::{Done, Engines, Event, Job, Position, Request, Setup, Target};
+use rehearsal::Rehearsal;
+use stage::Stage;
+
+/// Serves the supervisor on standard input, which is a socket: cuDNN may log to standard output.
+pub fn serve() -> Result<()> {
+    // This ends a worker that is stuck in the driver. If the supervisor is gone already, the
+    // first read or write does.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut send = |event: Event| {
+        let line = serde_json::to_string(&event).expect("events are plain data") + "\n";
+        if (&socket).write_all(line.as_bytes()).is_err() {
+            std::process::exit(1);
+        }
+    };
+    let mut lines = BufReader::new(&socket).lines();
+    let setup = serde_json::from_str(&lines.next().context("a worker is started by convprobe itself")??)?;
+    let served = Worker::start(setup).and_then(|mut worker| {
+        send(Event::Ready(worker.platform.clone()));
+        lines.try_for_each(|line| worker.answer(serde_json::from_str(&line?)?, &mut send))
+    });
+    if let Err(error) = served {
+        send(Event::Unusable(format!("{error:#}")));
+    }
+    Ok(())
+}
+
+struct Worker {
+    platform: Platform,
+    policy: Policy,
+    libraries: Option<Libraries>,
+    /// Opened by the first request that needs it, so that a spare worker takes no device memory.
+    gpu: Option<Gpu>,
+    ballast: Vec<Span>,
+}
+
+impl Worker {
+    fn start(Setup { target, torch }: Setup) -> Result<Worker> {
+        let libraries = match &target {
+            Target::Cpu => None,
+            Target::Gpu { device, cudnn } => Some(Libraries::load(device, cudnn)?),
+        };
+        let policy =
+            Policy { settings: torch, cudnn_version: libraries.as_ref().map_or(0, Libraries::cudnn_version) };
+        let platform = libraries.as_ref().map_or_else(cpu_platform, gpu_platform);
+        Ok(Worker { platform, policy, libraries, gpu: None, ballast: Vec::new() })
+    }
+
+    fn answer(&mut self, request: Request, send: &mut dyn FnMut(Event)) -> Result<()> {
+        let last = match request {
+            Request::Run(job) => {
+                let done = self.work(&job, None, send)?;
+                Event::Done(Done { libraries: locate::mapped_libraries(), ..done })
+            }
+            Request::Rehearse { mut job, held_at } => {
+                // Timing cannot be rehearsed; the first plan that fits stands in for the fastest.
+                (job.case.benchmark, job.check) = (false, false);
+                let shift =
+                    job.limits.memory.zip(held_at).map_or(0, |(wanted, held)| wanted as i64 - held as i64);
+                Event::Done(self.work(&job, Some(shift), send)?)
+            }
+            Request::Leave(bytes) => Event::Left(self.leave(bytes)?),
+            Request::WhoElse => {
+                Event::Occupant(self.libraries.as_ref().and_then(|loaded| nvml::occupant(&loaded.card.uuid)))
+            }
+        };
+        send(last);
+        Ok(())
+    }
+
+    /// Runs a job, or rehearses it with `rehearsal` more bytes than are really free.
+    fn work(&mut self, job: &Job, rehearsal: Option<i64>, send: &mut dyn FnMut(Event)) -> Result<Done> {
+        let position = Position { pass: job.case.passes[0], step: Step::Context, engine: None };
+        send(Event::At(position.clone()));
+        let card_bytes = self.platform.device.memory_bytes;
+        let free_at_start = job.limits.memory.unwrap_or(card_bytes);
+        let mut cpu;
+        let mut device: &mut dyn Device = match &self.libraries {
+            None => {
+                ensure!(
+                    free_at_start <= card_bytes,
+                    "--memory: the CPU device can use at most {}",
+                    text::bytes(card_bytes)
+                );
+                cpu = Cpu::new(free_at_start);
+                &mut cpu
+            }
+            Some(libraries) => match open(libraries, &mut self.gpu) {
+                Ok(gpu) => gpu,
+                Err(failure) if failure.outcome == Outcome::Oom => {
+                    send(Event::Attempt(stage::failed(&position, failure)));
+                    return Ok(Done { spoiled: true, ..Done::default() });
+                }
+                Err(failure) => bail!("the GPU cannot be used: {failure}"),
+            },
+        };
+        let mut pretence;
+        if let Some(shift) = rehearsal {
+            pretence = Rehearsal::new(device, shift, job.limits.free.is_some());
+            device = &mut pretence;
+        }
+        let (policy, platform) = (&self.policy, &self.platform);
+        let mut stage = Stage::new(device, job, policy, free_at_start, send);
+        stage.builds_ahead &= rehearsal.is_none();
+        match job.engines {
+            Engines::Torch => as_torch::run(&mut stage, platform.for_torch()),
+            _ => guarded::run(&mut stage, platform.for_torch()),
+        }
+        Ok(stage.done)
+    }
+
+    fn leave(&mut self, bytes: u64) -> Result<u64> {
+        let libraries = self.libraries.as_ref().context("only a GPU takes ballast")?;
+        let gpu = open(libraries, &mut self.gpu)
+            .map_err(|failure| anyhow::anyhow!("the GPU cannot be filled: {failure}"))?;
+        while gpu.free_bytes() < bytes
+            && let Some(span) = self.ballast.pop()
+        {
+            gpu.release(span);
+        }
+        fill_until_free(gpu, bytes, &mut self.ballast);
+        Ok(gpu.free_bytes())
+    }
+}
+
+fn open<'a>(libraries: &Libraries, gpu: &'a mut Option<Gpu>) -> Result<&'a mut Gpu, Failure> {
+    match gpu {
+        Some(gpu) => Ok(gpu),
+        None => Ok(gpu.insert(libraries.open()?)),
+    }
+}
+
+fn cpu_platform() -> Platform {
+    let device = DeviceInfo {
+        kind: DeviceKind::Cpu,
+        name: "CPU (convprobe's own im2col, not cuDNN)".into(),
+        uuid: None,
+        memory_bytes: cpu::usable_memory(),
+        capability: None,
+        visible: 1,
+    };
+    Platform { device, driver: None, cuda: None, cudnn: None }
+}
+
+fn gpu_platform(libraries: &Libraries) -> Platform {
+    let (card, files) = (&libraries.card, locate::mapped_libraries());
+    let path = files
+        .iter()
+        .find(|file| file.contains("/libcudnn.so"))
+        .or(files.first())
+        .cloned()
+        .unwrap_or_default();
+    let device = DeviceInfo {
+        kind: DeviceKind::Gpu,
+        name: card.name.clone(),
+        uuid: Some(card.uuid.clone()),
+        memory_bytes: card.memory,
+        capability: Some(card.capability),
+        visible: card.among,
+    };
+    let cudnn = Some(Cudnn::new(libraries.cudnn_version(), path, files));
+    Platform { device, driver: nvml::driver_version(), cuda: Some(card.cuda.clone()), cudnn }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! What a supervisor and its worker say to each other, one JSON line at a time.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::case::axis::Limits;
+use crate::case::{Case, Pass};
+use crate::device::Tag;
+use crate::journal::{Attempt, MemoryUse, Platform, Step};
+use crate::torch;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Target {
+    Cpu,
+    Gpu { device: String, cudnn: PathBuf },
+}
+
+/// The first line that a worker reads.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub target: Target,
+    pub torch: torch::Settings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Engines {
+    Torch,
+    All,
+    Pinned(Tag),
+}
+
+impl FromStr for Engines {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Engines> {
+        Ok(match text.to_lowercase().as_str() {
+            "torch" => Engines::Torch,
+            "all" => Engines::All,
+            tag => Engines::Pinned(tag.parse()?),
+        })
+    }
+}
+
+impl fmt::Display for Engines {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Engines::Torch => f.write_str("torch"),
+            Engines::All => f.write_str("all"),
+            Engines::Pinned(tag) => tag.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub case: Case,
+    pub engines: Engines,
+    pub limits: Limits,
+    pub seed: u64,
+    pub check: bool,
+    /// Engines that an earlier worker has dealt with.
+    pub done: Vec<String>,
+    /// Cases that come next, whose plans are worth building now.
+    pub upcoming: Vec<Case>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Run(Job),
+    /// Go through the job's allocations and plans without executing. `held_at` is the memory
+    /// limit that the ballast now sets, which need not be the job's.
+    Rehearse {
+        job: Job,
+        held_at: Option<u64>,
+    },
+    /// Become the ballast: hold all but this much of the card.
+    Leave(u64),
+    WhoElse,
+}
+
+/// Where a worker is. If it dies or hangs, this is what gets the blame.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub pass: Pass,
+    pub step: Step,
+    pub engine: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Done {
+    pub memory: MemoryUse,
+    pub libraries: Vec<String>,
+    /// An error may have left state behind that would spoil the next trial.
+    pub spoiled: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Ready(Platform),
+    /// The worker cannot do its job at all, and why.
+    Unusable(String),
+    At(Position),
+    Attempt(Attempt),
+    Done(Done),
+    Left(u64),
+    Occupant(Option<String>),
+}

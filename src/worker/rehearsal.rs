@@ -1,0 +1,106 @@
+//! A device that asks the real heuristics and builds real plans, but only counts memory and never
+//! executes. In a millisecond or so it predicts the engine and where memory will run out.
+//!
+//! It starts from what is really free, so kernels that this worker has loaded are counted. A
+//! prediction is therefore best just after a real run nearby.
+
+use std::collections::HashMap;
+
+use crate::case::Conv;
+use crate::check::{Data, Differences};
+use crate::device::{
+    Buffers, Content, Device, Failure, Heuristic, Ledger, Memory, Offer, Side, Span, Tag, Timing,
+};
+use crate::journal::Outcome;
+
+pub struct Rehearsal<'a> {
+    real: &'a mut dyn Device,
+    ledger: Ledger,
+    /// The card is filled after this worker's own handles were made, so they count again.
+    as_fresh: bool,
+    sides: Vec<Side>,
+    /// The workspaces of plans that would take a second to build.
+    compiled: HashMap<Tag, u64>,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(real: &'a mut dyn Device, extra_bytes: i64, as_fresh: bool) -> Rehearsal<'a> {
+        // Should this fail, so will the heuristics.
+        let _ = real.use_handle(Side::Forward);
+        let ledger = Ledger::new(real.free_bytes().saturating_add_signed(extra_bytes));
+        Rehearsal { real, ledger, as_fresh, sides: Vec::new(), compiled: HashMap::new() }
+    }
+}
+
+impl Memory for Rehearsal<'_> {
+    fn free_bytes(&mut self) -> u64 {
+        self.ledger.free_bytes()
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Result<Span, Failure> {
+        self.ledger.allocate(bytes)
+    }
+
+    fn release(&mut self, span: Span) {
+        self.ledger.release(span);
+    }
+}
+
+impl Device for Rehearsal<'_> {
+    fn allocate_guarded(&mut self, bytes: u64) -> Result<Span, Failure> {
+        self.ledger.allocate(bytes.next_multiple_of(4096))
+    }
+
+    fn use_handle(&mut self, side: Side) -> Result<(), Failure> {
+        if !self.sides.contains(&side) {
+            let cost = self.real.handle_cost(side, self.as_fresh);
+            self.ledger.allocate(cost).map_err(|failure| Failure { outcome: Outcome::Error, ..failure })?;
+            self.sides.push(side);
+        }
+        Ok(())
+    }
+
+    fn handle_cost(&self, side: Side, in_a_fresh_process: bool) -> u64 {
+        self.real.handle_cost(side, in_a_fresh_process)
+    }
+
+    fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
+        let offers = self.real.offers(conv, heuristic)?;
+        self.compiled = offers
+            .iter()
+            .filter(|offer| offer.compiles)
+            .map(|offer| (offer.tag.clone(), offer.workspace.unwrap_or(0)))
+            .collect();
+        Ok(offers)
+    }
+
+    fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure> {
+        self.compiled.get(tag).map_or_else(|| self.real.build(conv, tag), |&workspace| Ok(workspace))
+    }
+
+    fn forget(&mut self, conv: &Conv, tag: Option<&Tag>) {
+        self.real.forget(conv, tag);
+    }
+
+    fn execute(&mut self, _conv: &Conv, _tag: &Tag, _buffers: &Buffers) -> Result<Timing, Failure> {
+        Ok(Timing::default())
+    }
+
+    fn fill(&mut self, _span: Span, _content: Content) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn count_changed(&mut self, _spans: &[(Span, Content)]) -> Result<Vec<u64>, Failure> {
+        Err(nothing_to_check())
+    }
+
+    fn compare(&mut self, _conv: &Conv, _data: &Data, _result: Span) -> Result<Differences, Failure> {
+        Err(nothing_to_check())
+    }
+
+    fn drop_reference(&mut self) {}
+}
+
+fn nothing_to_check() -> Failure {
+    Failure::new(Outcome::Skipped, "a rehearsal has no values to check")
+}

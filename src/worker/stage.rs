@@ -1,0 +1,191 @@
+//! What the two ways of running share: announcing each step, timing and checking.
+
+use super::protocol::{Done, Engines, Event, Job, Position};
+use crate::case::{Case, Conv, Operand, Pass};
+use crate::check::Pattern;
+use crate::device::{Buffers, Content, Device, Failure, Heuristic, Offer, Span, Tag, Timing};
+use crate::journal::{Attempt, MemoryUse, Outcome, Step};
+use crate::text::{self, GIB};
+use crate::torch::{Policy, dispatch};
+
+/// The room that builder threads and their handles need, so that they move no memory edge.
+const ROOM_FOR_BUILDERS: u64 = 2 * GIB;
+
+pub struct Stage<'a> {
+    pub device: &'a mut dyn Device,
+    pub job: &'a Job,
+    pub policy: &'a Policy,
+    pub builds_ahead: bool,
+    pub done: Done,
+    free_at_start: u64,
+    position: Position,
+    send: &'a mut dyn FnMut(Event),
+}
+
+pub fn failed(position: &Position, failure: Failure) -> Attempt {
+    Attempt {
+        engine: position.engine.clone(),
+        status: failure.status,
+        step: Some(position.step),
+        message: Some(failure.message),
+        ..Attempt::new(position.pass, failure.outcome)
+    }
+}
+
+/// Which of the layer's tensors an operand is in a pass, by the step that allocates it.
+pub fn role(case: &Case, pass: Pass, operand: Operand) -> Step {
+    let is_input = (operand == Operand::X) != case.transposed;
+    match (operand, is_input, pass) {
+        (Operand::W, _, Pass::Wgrad) => Step::WeightGradient,
+        (Operand::W, _, _) => Step::Weight,
+        (_, true, Pass::Dgrad) => Step::InputGradient,
+        (_, true, _) => Step::Input,
+        (_, false, Pass::Fwd) => Step::Output,
+        (_, false, _) => Step::OutputGradient,
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(
+        device: &'a mut dyn Device,
+        job: &'a Job,
+        policy: &'a Policy,
+        free_at_start: u64,
+        send: &'a mut dyn FnMut(Event),
+    ) -> Stage<'a> {
+        let position = Position { pass: job.case.passes[0], step: Step::Context, engine: None };
+        let roomy = device.free_bytes() > 2 * job.case.tensor_bytes() + ROOM_FOR_BUILDERS;
+        let builds_ahead = roomy && !job.limits.fill_the_card();
+        Stage { device, job, policy, builds_ahead, done: Done::default(), free_at_start, position, send }
+    }
+
+    pub fn begin(&mut self, pass: Pass, engine: Option<&Tag>) {
+        self.position.pass = pass;
+        self.position.engine = engine.map(Tag::to_string);
+    }
+
+    /// Announces a step, and gives the device on which to take it.
+    pub fn at(&mut self, step: Step) -> &mut dyn Device {
+        self.position.step = step;
+        (self.send)(Event::At(self.position.clone()));
+        self.device
+    }
+
+    pub fn attempt(&self) -> Attempt {
+        Attempt { engine: self.position.engine.clone(), ..Attempt::new(self.position.pass, Outcome::Ok) }
+    }
+
+    pub fn failed(&self, failure: Failure) -> Attempt {
+        failed(&self.position, failure)
+    }
+
+    pub fn report(&mut self, attempt: Attempt) {
+        // A handle that could not be made leaves nothing behind.
+        let lingers = attempt.outcome == Outcome::Error && attempt.step != Some(Step::Handle);
+        self.done.spoiled |= lingers || attempt.outcome == Outcome::Fault;
+        if attempt.is_success() {
+            self.done.memory.workspace = self.done.memory.workspace.max(attempt.workspace_bytes.unwrap_or(0));
+        }
+        (self.send)(Event::Attempt(attempt));
+    }
+
+    /// Notes the memory in use, while `held` bytes are ours.
+    pub fn measure_memory(&mut self, held: u64) {
+        let free = self.device.free_bytes();
+        let context = self.free_at_start.saturating_sub(free + held);
+        self.done.memory = MemoryUse { context, free, ..self.done.memory };
+    }
+
+    /// Every distinct offer of the lists that PyTorch asks for, in its order.
+    pub fn offers(&mut self, case: &Case, conv: &Conv) -> Result<Vec<Offer>, Failure> {
+        let mut lists = self.policy.heuristics(case).to_vec();
+        if self.job.engines != Engines::Torch {
+            lists.push(Heuristic::Instant);
+        }
+        let mut offers: Vec<Offer> = Vec::new();
+        for list in lists {
+            for offer in self.device.offers(conv, list)? {
+                if offers.iter().all(|known| known.tag != offer.tag) {
+                    offers.push(offer);
+                }
+            }
+        }
+        offers.retain(|offer| match &self.job.engines {
+            Engines::Torch => self.policy.accepts(case, conv, offer),
+            Engines::All => true,
+            Engines::Pinned(tag) => {
+                offer.tag == *tag || (tag.knobs.is_empty() && offer.tag.index == tag.index)
+            }
+        });
+        Ok(offers)
+    }
+
+    /// Starts compiling the plans that this job and the next ones will need.
+    pub fn build_ahead(&mut self) {
+        if !std::mem::take(&mut self.builds_ahead) {
+            return;
+        }
+        let (job, as_torch) = (self.job, self.job.engines == Engines::Torch);
+        for (place, case) in [&job.case].into_iter().chain(&job.upcoming).enumerate() {
+            let case = if as_torch { dispatch::as_dispatched(case) } else { case.clone() };
+            for &pass in &case.passes {
+                let conv = Conv::new(&case, pass);
+                // Whatever goes wrong here goes wrong again, and is reported, when the case runs.
+                let offers = self.offers(&case, &conv).unwrap_or_default();
+                let needed = if as_torch && !case.benchmark { 1 } else { offers.len() };
+                let is_done = |offer: &Offer| place == 0 && job.done.contains(&offer.tag.to_string());
+                for offer in offers.iter().take(needed).filter(|offer| offer.compiles && !is_done(offer)) {
+                    self.device.build_ahead(&conv, &offer.tag);
+                }
+            }
+        }
+    }
+
+    pub fn allow_workspace(&mut self, bytes: u64) -> Result<(), Failure> {
+        self.at(Step::Workspace);
+        match self.job.limits.workspace {
+            Some(limit) if bytes > limit => Err(Failure::new(
+                Outcome::Skipped,
+                format!("its workspace is over the limit of {}", text::bytes(limit)),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The two sources with what they should hold.
+    pub fn sources(&self, conv: &Conv, buffers: &Buffers) -> [(Span, Content); 2] {
+        let data = Pattern::for_sources(conv, self.job.seed);
+        [0, 1]
+            .map(|source| (buffers.tensor(conv.sources()[source]), Content::Values(conv.dtype, data[source])))
+    }
+
+    pub fn fill(&mut self, spans: &[(Span, Content)]) -> Result<(), Failure> {
+        self.at(Step::Fill);
+        spans.iter().try_for_each(|&(span, content)| self.device.fill(span, content))
+    }
+
+    pub fn check_values(
+        &mut self,
+        conv: &Conv,
+        buffers: &Buffers,
+        attempt: &mut Attempt,
+    ) -> Result<(), Failure> {
+        if !self.job.check {
+            return Ok(());
+        }
+        let data = Pattern::for_sources(conv, self.job.seed);
+        match self.at(Step::Check).compare(conv, &data, buffers.tensor(conv.result())) {
+            Ok(differences) => differences.judge(conv, attempt),
+            Err(failure) if failure.outcome == Outcome::Oom => {
+                attempt.notes.push("no memory was left to check the values".into())
+            }
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    /// The time of a plan that has run once, running it again if loading kernels spoilt that.
+    pub fn time(&mut self, first: Timing, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<f64, Failure> {
+        Ok(if first.cold { self.at(Step::Execute).execute(conv, tag, buffers)?.ms } else { first.ms })
+    }
+}
