@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::line::{Line, Survey};
-use super::{grid, is_predictable, ladder};
+use super::{grid, is_predictable, ladder, may_be_memory};
 use crate::journal::{Class, Outcome};
 
 const MAX_PREDICTIONS: usize = 200;
@@ -64,7 +64,6 @@ pub fn bisect(line: &mut Line, strategy: Strategy) -> Result<Answer> {
     let predicted_edge = predicted_top.filter(|&top| top < line.len - 1);
     let slowdown = find_slowdown(line, &survey)?;
     climb(line, &rungs, predicted_edge, strategy)?;
-    line.confirm_start()?;
     settle_edges(line)?;
     let answer = read_answer(line);
     Ok(Answer { slowdown: slowdown.filter(|&(_, squeezed)| Some(squeezed) <= answer.last_ok), ..answer })
@@ -81,14 +80,12 @@ fn climb(
         line.probe.expect_runs((rungs.len() - done) as u64);
         let past_the_edge = predicted_edge.is_some_and(|edge| rung >= edge);
         let class = line.visit(rung, past_the_edge)?;
+        // A reused worker may have run out where a fresh one does not.
+        let class = line.visit(rung, may_be_memory(&class))?;
         match works(&class) {
             Some(true) => failing_since = None,
-            Some(false) if is_predictable(&class) && (past_the_edge || predicted_edge.is_none()) => {
-                // A reused worker may have run out where a fresh one does not.
-                if works(&line.visit(rung, true)?) == Some(false) {
-                    break;
-                }
-            }
+            Some(false) if is_predictable(&class) && (past_the_edge || predicted_edge.is_none()) => break,
+            Some(false) if is_predictable(&class) => {}
             Some(false) if strategy.open_ended && rung > 2 * *failing_since.get_or_insert(rung) => break,
             _ => {}
         }

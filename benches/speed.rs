@@ -1,0 +1,115 @@
+//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect]`.
+//! docs/testing.md says what they need.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use support::{Ran, convprobe, setting};
+
+/// The median time of each command, taking them in turns after one warm-up each.
+fn medians<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [f64; N] {
+    let mut times = [(); N].map(|()| Vec::new());
+    for _ in 0..=rounds {
+        for (command, times) in commands.iter_mut().zip(&mut times) {
+            times.push(Ran::of(command).exits(0).seconds);
+        }
+    }
+    times.map(|mut times| {
+        times[1..].sort_by(f64::total_cmp);
+        times[1 + rounds / 2]
+    })
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
+
+fn floor(folder: &Path, cudnn: &str) -> Command {
+    let program = folder.join("floor");
+    Ran::of(
+        Command::new("nvcc")
+            .args(["-O2", "-cudart=none", "benches/floor.cpp", "-lcuda", "-lcudnn", "-o"])
+            .arg(&program),
+    )
+    .exits(0);
+    let used = support::run("run smoke --id conv2d --json --cudnn", &[cudnn])
+        .exits(0)
+        .records("environment")
+        .remove(0);
+    let library = Path::new(used["cudnn"]["path"].as_str().unwrap());
+    let mut floor = Command::new(program);
+    let inherited = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
+    floor.env("LD_LIBRARY_PATH", format!("{}:{inherited}", library.parent().unwrap().display()));
+    assert_eq!(Ran::of(&mut floor).exits(0).stdout.trim(), used["cudnn"]["number"].to_string());
+    println!("{}, driver {}, cuDNN {}", used["device"]["name"], used["driver"], used["cudnn"]["version"]);
+    floor
+}
+
+fn run(cudnn: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let regnet = |more: &str| convprobe(&format!("run layers --id regnet-1x1 {more} --cudnn"), &[cudnn]);
+    let [floor, ours] = medians(7, [floor(folder.path(), cudnn), regnet("")]);
+    println!(
+        "run regnet-1x1: {ours:.2} s; the floor: {floor:.2} s; {:.2} times, at most 1.5 {}",
+        ours / floor,
+        verdict(ours <= 1.5 * floor)
+    );
+
+    let mut snippet = Command::new("python3");
+    snippet.args(["benches/snippet.py", "28", "benchmark"]);
+    let [python, searching] = medians(3, [snippet, regnet("--set benchmark=true")]);
+    println!(
+        "the Python snippet: {python:.2} s; {:.1} times slower, at least 5 {}",
+        python / ours,
+        verdict(python >= 5.0 * ours)
+    );
+    println!(
+        "run regnet-1x1 with benchmark on, as the snippet has it: {searching:.2} s; {:.1} times faster",
+        python / searching
+    );
+
+    // A cache of compiled plans would flatter every run after the first.
+    let mut layers = convprobe("run layers --engines all --cudnn", &[cudnn]);
+    layers.env("CUDA_CACHE_DISABLE", "1");
+    let [layers] = medians(1, [layers]);
+    println!("run layers --engines all, nothing cached: {layers:.2} s, at most 8 {}", verdict(layers <= 8.0));
+}
+
+fn bisect(cudnn: &str) {
+    let ours = support::run(
+        "bisect layers --id regnet-1x1 --over batch=1..8192 --memory 12GiB --json --cudnn",
+        &[cudnn],
+    )
+    .exits(0);
+    println!("bisect regnet-1x1: batch {} in {:.1} s", ours.records("boundary")[0]["last_ok"], ours.seconds);
+    let python =
+        Ran::of(Command::new("python3").args(["tests/gpu/witness.py", "bisect", &(12u64 << 30).to_string()]))
+            .exits(0);
+    let python: Value = serde_json::from_str(&python.stdout).unwrap();
+    let (seconds, ratio) =
+        python["seconds"].as_f64().map(|seconds| (seconds, seconds / ours.seconds)).unwrap();
+    println!(
+        "a Python process for each trial: batch {} in {seconds:.1} s; {ratio:.1} times slower, at least 8 {}",
+        python["largest"],
+        verdict(ratio >= 8.0)
+    );
+}
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    // `cargo test --all-targets` starts this too, without the flag.
+    if !arguments.iter().any(|argument| argument == "--bench") {
+        return;
+    }
+    let named: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
+    let benchmarks = [("run", run as fn(&str)), ("bisect", bisect)];
+    for (_, benchmark) in
+        benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))
+    {
+        benchmark(&setting("CONVPROBE_CUDNN_9_19"));
+    }
+}
