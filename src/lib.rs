@@ -1,4 +1,5 @@
 //! Reproduces, checks and maps cuDNN convolution failures.
 
 pub mod case;
+pub mod import;
 pub mod text;

@@ -1,0 +1,138 @@
+//! Finds the convolutions in pasted reports, scripts and logs.
+
+pub mod api_log;
+mod benchdnn;
+mod facts;
+mod findings;
+mod frontend_json;
+mod frontend_log;
+mod miopen;
+mod paste;
+mod pytorch;
+mod scan;
+mod script;
+mod sniff;
+pub mod splitter;
+mod tensorflow;
+mod xla;
+
+use std::io::{Cursor, ErrorKind, Read};
+
+use anyhow::{Context, Result, ensure};
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+pub use sniff::is_case_file;
+
+use crate::case::Case;
+use crate::text::{self, MIB};
+use findings::Findings;
+use splitter::Splitter;
+
+/// A longer text is streamed, and only cuDNN's and cudnn-frontend's logs are read from it.
+const MAX_TEXT_BYTES: u64 = 16 * MIB;
+/// How many ranks' texts are followed as scripts: each may take its full number of steps.
+const MAX_SCRIPTS: usize = 16;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+#[derive(Debug)]
+pub struct Imported {
+    /// Valid and distinct, and never empty.
+    pub cases: Vec<Case>,
+    /// What was assumed or left out, for the user to see.
+    pub notes: Vec<String>,
+}
+
+/// The convolutions that a text describes. An error says what is missing or contradictory.
+pub fn read(reader: impl Read) -> Result<Imported> {
+    let mut reader = utf8(reader).context("cannot read the text")?;
+    let head = read_up_to(&mut reader, MAX_TEXT_BYTES + 1).context("cannot read the text")?;
+    let mut findings = Findings::default();
+    if head.len() as u64 > MAX_TEXT_BYTES {
+        read_long_log(Cursor::new(head).chain(reader), &mut findings)?;
+    } else {
+        read_paste(&text::decode(&head), &mut findings);
+    }
+    findings.finish()
+}
+
+fn read_paste(text: &str, findings: &mut Findings) {
+    let streams = paste::repair(text);
+    let mut scripts = 0;
+    for stream in &streams {
+        let dense = paste::without_whitespace(stream);
+        let first = findings.count();
+        let has_snippet = pytorch::read(&dense, findings);
+        tensorflow::read(&dense, findings);
+        xla::read(&dense, findings);
+        frontend_json::read(&dense, findings);
+        miopen::read(stream, findings);
+        benchdnn::read(stream, findings);
+        if scripts < MAX_SCRIPTS {
+            scripts += usize::from(script::read(stream, has_snippet, findings));
+        }
+        // A log has many convolutions, and knows for itself which of them failed.
+        findings.report_since(first, &facts::failure(&dense));
+        api_log::read(stream, &dense, findings);
+        frontend_log::read(&dense, findings);
+    }
+    findings.report_since(0, &facts::environment(&streams.join("\n")));
+}
+
+fn read_long_log(mut reader: impl Read, findings: &mut Findings) -> Result<()> {
+    let (mut api, mut api_records) = (api_log::Tally::default(), Splitter::new(api_log::HEADER));
+    let (mut frontend, mut entries) = (frontend_log::Log::default(), Splitter::new(frontend_log::HEADER));
+    let mut buffer = vec![0; MIB as usize];
+    loop {
+        let count = match reader.read(&mut buffer) {
+            Ok(0) => break,
+            Ok(count) => count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Err(error) => return Err(error).context("cannot read the log"),
+        };
+        api_records.feed(&buffer[..count], |record| api.add(api_log::Record::parse(record)));
+        entries.feed(&buffer[..count], |entry| frontend.add(entry, findings));
+    }
+    api.add(api_log::Record::parse(api_records.rest()));
+    frontend.add(entries.rest(), findings);
+    api_log::conclude(api.finish(), findings);
+    frontend.finish(findings);
+    let limit = text::bytes(MAX_TEXT_BYTES);
+    ensure!(
+        findings.count() > 0,
+        "the text is longer than {limit} and is no cuDNN or cudnn-frontend log of a convolution; \
+         cut it down to the error, as with `tail -n 500`"
+    );
+    findings.note(format!("the text is longer than {limit}, so only cuDNN's own log records were read"));
+    Ok(())
+}
+
+/// Undoes gzip and UTF-16.
+fn utf8<'a>(mut reader: impl Read + 'a) -> std::io::Result<Box<dyn Read + 'a>> {
+    let magic = read_up_to(&mut reader, GZIP_MAGIC.len() as u64)?;
+    let is_gzip = magic == GZIP_MAGIC;
+    let whole = Cursor::new(magic).chain(reader);
+    let mut plain: Box<dyn Read> =
+        if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+    let head = read_up_to(&mut plain, 512)?;
+    let encoding = text::guess_encoding(&head);
+    let whole = Cursor::new(head).chain(plain);
+    if encoding == UTF_8 {
+        return Ok(Box::new(whole));
+    }
+    Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(whole)))
+}
+
+fn read_up_to(reader: impl Read, limit: u64) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod damage_tests;
+#[cfg(test)]
+mod fixture_tests;
+#[cfg(test)]
+pub mod testing;

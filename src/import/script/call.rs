@@ -1,0 +1,240 @@
+//! Calls of the script's own functions and classes, and of Python's built-ins.
+
+use anyhow::Result;
+
+use super::machine::{Machine, Scope};
+use super::statement::Flow;
+use super::syntax::{Expr, Function};
+use super::value::{Arguments, Id, Names, Object, Value};
+
+impl Machine {
+    /// The values of a call's arguments, unless a `*` or `**` hides how many there are.
+    pub fn arguments(&mut self, exprs: &[Expr]) -> Result<Option<Arguments>> {
+        let mut arguments = Arguments::default();
+        for expr in exprs {
+            match expr {
+                Expr::Keyword(name, value) => {
+                    drop(arguments.keywords.insert(name.clone(), self.evaluate(value)?))
+                }
+                Expr::Splat(values) => match self.evaluate(values)? {
+                    Value::Dict(dict) => {
+                        self.spend(self.objects[dict].attributes.len() as u64)?;
+                        arguments.keywords.extend(self.objects[dict].attributes.clone());
+                    }
+                    other => match self.items(&other)? {
+                        Some(items) => arguments.positional.extend(items),
+                        None => return Ok(None),
+                    },
+                },
+                _ => arguments.positional.push(self.evaluate(expr)?),
+            }
+        }
+        Ok(Some(arguments))
+    }
+
+    pub fn call_expression(&mut self, callee: &Expr, arguments: &[Expr]) -> Result<Value> {
+        let Expr::Attribute(owner, method) = callee else {
+            let callee = self.evaluate(callee)?;
+            let Some(arguments) = self.arguments(arguments)? else { return Ok(Value::Unknown) };
+            return self.call(&callee, &arguments);
+        };
+        let receiver = self.evaluate(owner)?;
+        let Some(arguments) = self.arguments(arguments)? else {
+            if method == "to" && matches!(receiver, Value::Object(_)) {
+                self.assign(owner, Value::Unknown)?;
+            }
+            return Ok(Value::Unknown);
+        };
+        match receiver {
+            Value::Tensor(tensor) => {
+                let result = self.tensor_method(&tensor, method.trim_end_matches('_'), &arguments)?;
+                if ["unsqueeze_", "squeeze_", "transpose_", "resize_", "resize_as_", "t_", "set_"]
+                    .contains(&&**method)
+                {
+                    self.assign(owner, result.clone())?;
+                }
+                Ok(result)
+            }
+            Value::Object(object) => match self.member(object, method, Some(object)) {
+                Some(member) => self.call(&member, &arguments),
+                None => self.layer_method(object, method, &arguments),
+            },
+            Value::Super { class, receiver } => {
+                match self.objects[class].class.and_then(|base| self.member(base, method, Some(receiver))) {
+                    Some(member) => self.call(&member, &arguments),
+                    None => self.layer_method(receiver, method, &arguments),
+                }
+            }
+            Value::List(_) | Value::Dict(_) => self.container_method(owner, receiver, method, &arguments),
+            other => {
+                let callee = self.attribute(&other, method)?;
+                self.call(&callee, &arguments)
+            }
+        }
+    }
+
+    pub fn call(&mut self, callee: &Value, arguments: &Arguments) -> Result<Value> {
+        self.spend((arguments.positional.len() + arguments.keywords.len()) as u64)?;
+        self.nested(|machine| match callee {
+            Value::Function { code, scope, receiver } => {
+                machine.call_function(code, *scope, *receiver, arguments)
+            }
+            Value::Class(class) => {
+                let layer = machine.objects[*class].layer.clone();
+                let object = machine.object(Object { layer, class: Some(*class), ..Object::default() })?;
+                match machine.member(object, "__init__", Some(object)) {
+                    Some(constructor) => machine.call(&constructor, arguments)?,
+                    None => machine.layer_method(object, "__init__", arguments)?,
+                };
+                Ok(Value::Object(object))
+            }
+            Value::Object(object) => {
+                let own = |name| machine.member(*object, name, Some(*object));
+                match own("__call__").or_else(|| own("forward")) {
+                    Some(forward) => machine.call(&forward, arguments),
+                    None => machine.layer_method(*object, "forward", arguments),
+                }
+            }
+            Value::Path(path) => match machine.builtin(path, arguments)? {
+                Some(value) => Ok(value),
+                None => machine.torch_function(path, arguments),
+            },
+            _ => Ok(Value::Unknown),
+        })
+    }
+
+    fn call_function(
+        &mut self,
+        code: &Function,
+        scope: Id,
+        receiver: Option<Id>,
+        arguments: &Arguments,
+    ) -> Result<Value> {
+        self.spend(code.parameters.len() as u64)?;
+        let mut positional =
+            receiver.map(Value::Object).into_iter().chain(arguments.positional.iter().cloned());
+        let mut keywords = arguments.keywords.clone();
+        let mut names = Names::new();
+        for parameter in &code.parameters {
+            let (name, value) = match parameter {
+                Expr::Name(name) => {
+                    (&name[..], positional.next().or_else(|| keywords.remove(name)).unwrap_or_default())
+                }
+                Expr::Keyword(name, default) => match positional.next().or_else(|| keywords.remove(name)) {
+                    Some(value) => (&name[..], value),
+                    None => {
+                        let outer = Scope { parent: Some(scope), ..Scope::default() };
+                        (&name[..], self.in_scope(outer, |machine| machine.evaluate(default))?)
+                    }
+                },
+                Expr::Splat(rest) => match &**rest {
+                    Expr::Name(name) if name.starts_with("**") => {
+                        let attributes = std::mem::take(&mut keywords);
+                        (&name[2..], Value::Dict(self.object(Object { attributes, ..Object::default() })?))
+                    }
+                    Expr::Name(name) => (&name[1..], self.list(positional.by_ref().collect())?),
+                    _ => continue,
+                },
+                _ => continue,
+            };
+            names.insert(name.to_string(), value);
+        }
+        self.in_scope(Scope { parent: Some(scope), names, receiver, class: None }, |machine| {
+            match machine.within(&code.decorators, |machine| machine.execute_all(&code.body))? {
+                Flow::Return(value) => Ok(value),
+                _ => Ok(Value::None),
+            }
+        })
+    }
+
+    fn container_method(
+        &mut self,
+        owner: &Expr,
+        receiver: Value,
+        method: &str,
+        arguments: &Arguments,
+    ) -> Result<Value> {
+        match (&receiver, method) {
+            (Value::List(list), "append") => self.lists[*list].push(arguments.first()),
+            (Value::List(list), "extend") => match self.items(&arguments.first())? {
+                Some(items) => self.lists[*list].extend(items),
+                None => self.assign(owner, Value::Unknown)?,
+            },
+            (
+                _,
+                "index" | "count" | "get" | "items" | "keys" | "values" | "copy" | "numel" | "parameters",
+            ) => {}
+            _ if self.cast_layers(&receiver, method, arguments)? => return Ok(receiver),
+            _ => self.assign(owner, Value::Unknown)?,
+        }
+        Ok(Value::Unknown)
+    }
+
+    fn builtin(&mut self, name: &str, arguments: &Arguments) -> Result<Option<Value>> {
+        let first = arguments.first();
+        let ints = || arguments.positional.iter().map(Value::int).collect::<Option<Vec<i64>>>();
+        Ok(Some(match name {
+            "int" => match first {
+                Value::Float(number) if number.abs() < 2f64.powi(53) => Value::Int(number as i64),
+                other => other.int().map_or(Value::Unknown, Value::Int),
+            },
+            "min" => ints().and_then(|ints| ints.into_iter().min()).map_or(Value::Unknown, Value::Int),
+            "max" => ints().and_then(|ints| ints.into_iter().max()).map_or(Value::Unknown, Value::Int),
+            "range" | "tqdm.trange" => ints().and_then(|bounds| range(&bounds)).unwrap_or_default(),
+            "tqdm" | "tqdm.tqdm" => first,
+            "dict" if arguments.positional.is_empty() => Value::Dict(
+                self.object(Object { attributes: arguments.keywords.clone(), ..Object::default() })?,
+            ),
+            "super" => {
+                let class = self.visible_scopes().find_map(|scope| self.scopes[scope].class);
+                let both = class.zip(self.scopes[self.scope].receiver);
+                both.map_or(Value::Unknown, |(class, receiver)| Value::Super { class, receiver })
+            }
+            "len" | "list" | "tuple" | "reversed" | "enumerate" | "torch.Size" => match self.items(&first)? {
+                Some(items) if arguments.positional.len() + arguments.keywords.len() == 1 => {
+                    self.rearranged(name, items)?
+                }
+                _ => Value::Unknown,
+            },
+            "zip" => {
+                let lists = arguments.positional.iter().map(|list| self.items(list));
+                match lists.collect::<Result<Option<Vec<_>>>>()? {
+                    Some(lists) => self.zipped(&lists)?,
+                    None => Value::Unknown,
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn rearranged(&mut self, builtin: &str, mut items: Vec<Value>) -> Result<Value> {
+        match builtin {
+            "len" => return Ok(Value::of_size(items.len() as u64)),
+            "enumerate" => {
+                return self.zipped(&[(0..items.len() as u64).map(Value::of_size).collect(), items]);
+            }
+            "reversed" => items.reverse(),
+            _ => {}
+        }
+        self.list(items)
+    }
+
+    fn zipped(&mut self, lists: &[Vec<Value>]) -> Result<Value> {
+        let length = lists.iter().map(Vec::len).min().unwrap_or(0);
+        let rows = (0..length).map(|row| self.list(lists.iter().map(|list| list[row].clone()).collect()));
+        let rows = rows.collect::<Result<_>>()?;
+        self.list(rows)
+    }
+}
+
+fn range(bounds: &[i64]) -> Option<Value> {
+    let (start, stop, step) = match *bounds {
+        [stop] => (0, stop, 1),
+        [start, stop] => (start, stop, 1),
+        [start, stop, step] if step != 0 => (start, stop, step),
+        _ => return None,
+    };
+    let is_empty = if step > 0 { start >= stop } else { start <= stop };
+    let length = if is_empty { 0 } else { start.abs_diff(stop).div_ceil(step.unsigned_abs()) };
+    Some(Value::Range { start, step, length })
+}

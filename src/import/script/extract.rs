@@ -1,0 +1,146 @@
+//! Picks the Python out of a text that also holds prose, output and tracebacks.
+
+use anyhow::{Result, ensure};
+
+use super::syntax::{Expr, Parser, Stmt};
+use crate::import::findings::Findings;
+use crate::import::scan::{group, pattern};
+
+/// How much text the parser may be given in all.
+const MAX_CODE_BYTES: usize = 1 << 20;
+const MAX_BRACKETED_LINES: usize = 300;
+
+pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
+    let looks_like_code = pattern!(
+        r"^\s*(?:(?:import|from|def|class|with|for|while|if|del)\s|try:|@[A-Za-z]",
+        r"|\(?[A-Za-z_*][A-Za-z0-9_.,*\s\[\]'\x22]*\)?\s*(?::[^=]{1,40})?[-+*/%]{0,2}=[^=]|\(?[A-Za-z_][A-Za-z0-9_.]*\()",
+    );
+    let is_frame = pattern!(r#"^\s*File "[^"]*", line [0-9]+"#);
+    let opens_block = pattern!(r"^\s*(?:(?:def|class|with|for|while|if)\s|try:|@)");
+    let lines: Vec<&str> = text.lines().collect();
+    let mut parser = Parser::new()?;
+    let (mut program, mut next, mut parsed) = (Vec::new(), 0, 0);
+    while let Some(&line) = lines.get(next) {
+        let (start, rest) = (next, &lines[next..]);
+        next += 1;
+        let is_echo = start > 0 && is_frame.is_match(lines[start - 1]);
+        if pattern!(r#"^\s*r?(?:"""|''')"#).is_match(line) {
+            next = start + logical_line(rest).unwrap_or(1);
+            continue;
+        }
+        if is_echo || !looks_like_code.is_match(line) {
+            continue;
+        }
+        let header = logical_line(rest).unwrap_or(1);
+        let length = if opens_block.is_match(line) { block(rest, header) } else { header };
+        let code = dedent(&rest[..length]);
+        parsed += code.len();
+        ensure!(
+            parsed <= MAX_CODE_BYTES,
+            "it has more than 1 MiB of code; cut it down to the failing layers"
+        );
+        if let Some(statements) = parser.parse(&code)? {
+            if statements.iter().any(Stmt::lacks_body) {
+                findings
+                    .problem(format!("the script from `{:.60}` on: its indentation is lost", line.trim()));
+                break;
+            }
+            program.extend(statements);
+            next = start + length;
+        } else if length > header && is_header(&mut parser, &rest[..header])? {
+            findings.problem(format!("the script's block `{:.60}`: it is not valid Python", line.trim()));
+            program.extend(rest[..length].iter().flat_map(|line| forget_assigned(line)));
+            next = start + length;
+        } else {
+            program.extend(forget_assigned(line));
+            if pattern!(r"^\s*[A-Za-z0-9_.]+\s*[=(]").is_match(line) {
+                next = start + header;
+            }
+        }
+    }
+    Ok(program)
+}
+
+/// Tells `with a:` from prose such as `with this code:`.
+fn is_header(parser: &mut Parser, lines: &[&str]) -> Result<bool> {
+    let code = dedent(lines);
+    Ok(code.starts_with(['@', 't']) || parser.parse(&format!("{code}    pass\n"))?.is_some())
+}
+
+/// Makes unknown whatever a line that cannot be read may have changed.
+fn forget_assigned(line: &str) -> Vec<Stmt> {
+    let target = pattern!(
+        r"^\s*(?:(?:def|class)\s+)?([A-Za-z_][A-Za-z0-9_.,\s]*?)\s*",
+        r"(?:[-+*/%]{0,2}=[^=]|\.(?:to|half|float|double|bfloat16|append)\()",
+    );
+    let names = group(target, line).into_iter().flat_map(|names| names.split(','));
+    let root = |name: &str| Expr::Name(name.trim().split('.').next().unwrap_or_default().to_string());
+    names
+        .filter(|name| !name.contains("backends"))
+        .map(|name| Stmt::Assign(vec![root(name)], Expr::Unknown))
+        .collect()
+}
+
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '\t']).len()
+}
+
+fn dedent(lines: &[&str]) -> String {
+    let margin = indent(lines[0]);
+    lines.iter().flat_map(|line| [&line[margin.min(indent(line))..], "\n"]).collect()
+}
+
+/// How many lines a compound statement takes, with its decorators and its `else`.
+fn block(lines: &[&str], header: usize) -> usize {
+    let goes_on = pattern!(r"^\s*(?:else\s*:|elif\s|except\b|finally\s*:)");
+    let margin = indent(lines[0]);
+    let mut after_decorator = lines[0].trim_start().starts_with('@');
+    let (mut length, mut next) = (header, header);
+    while let Some(line) = lines.get(next) {
+        let content = line.trim_start();
+        if content.is_empty() || content.starts_with('#') {
+            next += 1;
+            continue;
+        }
+        if indent(line) <= margin && !after_decorator && !goes_on.is_match(line) {
+            break;
+        }
+        after_decorator = content.starts_with('@');
+        next += logical_line(&lines[next..]).unwrap_or(1);
+        length = next;
+    }
+    length
+}
+
+/// How many lines brackets, long strings and backslashes join to the first, if they ever close.
+fn logical_line(lines: &[&str]) -> Option<usize> {
+    let token = pattern!(r#""""|'''|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[()\[\]{}#]"#);
+    let (mut depth, mut long_quote) = (0i64, None);
+    for (index, line) in lines.iter().take(MAX_BRACKETED_LINES).enumerate() {
+        let mut rest = *line;
+        loop {
+            if let Some(quote) = long_quote {
+                let Some((_, after)) = rest.split_once(quote) else { break };
+                (rest, long_quote) = (after, None);
+            }
+            let Some(found) = token.find(rest) else { break };
+            match found.as_str() {
+                quote @ ("\"\"\"" | "'''") => long_quote = Some(quote),
+                "(" | "[" | "{" => depth += 1,
+                ")" | "]" | "}" => depth -= 1,
+                "#" => break,
+                _ => {}
+            }
+            rest = &rest[found.end()..];
+        }
+        if depth <= 0 && long_quote.is_none() && !line.ends_with('\\') {
+            return Some(index + 1);
+        }
+        // No statement goes on into the start of a traceback or of another script.
+        if index > 0 && long_quote.is_none() && (line.starts_with("Traceback") || line.starts_with("import "))
+        {
+            return None;
+        }
+    }
+    None
+}

@@ -1,0 +1,346 @@
+//! The part of Python that decides shapes, as a small tree made from tree-sitter's.
+
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use anyhow::{Result, bail, ensure};
+use tree_sitter::{Node, ParseOptions, ParseState};
+
+const MAX_NESTING: usize = 100;
+/// The parser reports every hundred steps or so. Recovery from errors can be quadratic.
+const MAX_PROGRESS_REPORTS: usize = 20_000;
+
+#[derive(Clone, Debug)]
+pub enum Expr {
+    Unknown,
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Str(Rc<str>),
+    Name(String),
+    Attribute(Box<Expr>, String),
+    Index(Box<Expr>, Box<Expr>),
+    Slice(Box<Expr>, Box<Expr>),
+    Call(Box<Expr>, Vec<Expr>),
+    Keyword(String, Box<Expr>),
+    /// `*items` or `**options`.
+    Splat(Box<Expr>),
+    List(Vec<Expr>),
+    Dict(Vec<(Expr, Expr)>),
+    Not(Box<Expr>),
+    Binary(String, Box<Expr>, Box<Expr>),
+    Conditional {
+        condition: Box<Expr>,
+        then: Box<Expr>,
+        otherwise: Box<Expr>,
+    },
+    Comprehension {
+        item: Box<Expr>,
+        target: Box<Expr>,
+        items: Box<Expr>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: String,
+    /// Each a `Name`, a `Keyword` with its default, or a `Splat` of a name that keeps its stars.
+    pub parameters: Vec<Expr>,
+    pub decorators: Vec<Expr>,
+    pub body: Vec<Stmt>,
+}
+
+#[derive(Debug)]
+pub enum Stmt {
+    Expr(Expr),
+    Assign(Vec<Expr>, Expr),
+    Import { name: String, path: String },
+    Global(Vec<Expr>),
+    Def(Rc<Function>),
+    Class { name: String, bases: Vec<Expr>, body: Vec<Stmt> },
+    If(Expr, Vec<Stmt>, Vec<Stmt>),
+    For(Expr, Expr, Vec<Stmt>),
+    While(Expr, Vec<Stmt>),
+    With(Vec<Expr>, Vec<Stmt>),
+    Return(Expr),
+    Break,
+    Continue,
+}
+
+impl Stmt {
+    /// The parser takes a header with nothing under it, which is what lost indentation leaves.
+    pub fn lacks_body(&self) -> bool {
+        match self {
+            Stmt::Def(function) => function.body.is_empty(),
+            Stmt::For(_, _, body) | Stmt::While(_, body) | Stmt::Class { body, .. } => body.is_empty(),
+            Stmt::If(condition, body, _) => body.is_empty() && !matches!(condition, Expr::Name(_)),
+            Stmt::With(contexts, body) => body.is_empty() && matches!(contexts[..], [Expr::Call(..), ..]),
+            _ => false,
+        }
+    }
+}
+
+pub struct Parser {
+    parser: tree_sitter::Parser,
+    progress_reports: usize,
+}
+
+impl Parser {
+    pub fn new() -> Result<Self> {
+        let mut parser = tree_sitter::Parser::new();
+        parser.set_language(&tree_sitter_python::LANGUAGE.into())?;
+        Ok(Parser { parser, progress_reports: 0 })
+    }
+
+    /// The statements of `code`, or `None` if it is not Python.
+    pub fn parse(&mut self, code: &str) -> Result<Option<Vec<Stmt>>> {
+        let mut progress = |state: &ParseState| {
+            self.progress_reports += 1;
+            let gives_up = state.has_error() || self.progress_reports > MAX_PROGRESS_REPORTS;
+            if gives_up { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let options = ParseOptions::new().progress_callback(&mut progress);
+        let mut source = |offset: usize, _| code.as_bytes().get(offset..).unwrap_or_default();
+        let tree = self.parser.parse_with_options(&mut source, None, Some(options));
+        self.parser.reset();
+        ensure!(self.progress_reports <= MAX_PROGRESS_REPORTS, "it is too long or tangled to parse");
+        let Some(tree) = tree.filter(|tree| !tree.root_node().has_error()) else { return Ok(None) };
+        check_nesting(tree.root_node())?;
+        Ok(Some(Source(code).block(Some(tree.root_node()))))
+    }
+}
+
+fn check_nesting(root: Node) -> Result<()> {
+    let mut unvisited = vec![(root, 0)];
+    while let Some((node, depth)) = unvisited.pop() {
+        let nested = children(node);
+        // Each `elif` becomes a level of its own.
+        let depth = depth + 1 + nested.iter().filter(|child| child.kind() == "elif_clause").count();
+        if depth > MAX_NESTING {
+            bail!("it nests more than {MAX_NESTING} levels deep");
+        }
+        unvisited.extend(nested.into_iter().map(|child| (child, depth)));
+    }
+    Ok(())
+}
+
+fn children(node: Node) -> Vec<Node> {
+    node.named_children(&mut node.walk()).filter(|child| !child.is_extra()).collect()
+}
+
+fn fields<'t>(node: Node<'t>, name: &str) -> Vec<Node<'t>> {
+    node.children_by_field_name(name, &mut node.walk()).collect()
+}
+
+struct Source<'c>(&'c str);
+
+impl Source<'_> {
+    fn text(&self, node: Node) -> String {
+        self.0.get(node.byte_range()).unwrap_or_default().to_string()
+    }
+
+    fn field_text(&self, node: Node, name: &str) -> String {
+        node.child_by_field_name(name).map(|child| self.text(child)).unwrap_or_default()
+    }
+
+    fn field(&self, node: Node, name: &str) -> Expr {
+        node.child_by_field_name(name).map_or(Expr::Unknown, |child| self.expr(child))
+    }
+
+    fn exprs(&self, node: Node) -> Vec<Expr> {
+        children(node).into_iter().map(|child| self.expr(child)).collect()
+    }
+
+    fn first(&self, node: Node) -> Expr {
+        children(node).first().map_or(Expr::None, |&child| self.expr(child))
+    }
+
+    fn block(&self, node: Option<Node>) -> Vec<Stmt> {
+        node.map(children).into_iter().flatten().flat_map(|child| self.statement(child)).collect()
+    }
+
+    fn statement(&self, node: Node) -> Vec<Stmt> {
+        let body = || self.block(node.child_by_field_name("body"));
+        vec![match node.kind() {
+            "expression_statement" => {
+                return children(node).into_iter().map(|child| self.effect(child)).collect();
+            }
+            "import_statement" | "import_from_statement" => return self.imports(node),
+            "function_definition" => self.function(node, Vec::new()),
+            "decorated_definition" => {
+                let decorators = children(node).into_iter().filter(|child| child.kind() == "decorator");
+                let decorators = decorators.map(|decorator| self.first(decorator)).collect();
+                match node.child_by_field_name("definition") {
+                    Some(inner) if inner.kind() == "function_definition" => self.function(inner, decorators),
+                    inner => return inner.map(|class| self.statement(class)).unwrap_or_default(),
+                }
+            }
+            "class_definition" => {
+                let bases = node.child_by_field_name("superclasses").map(|list| self.exprs(list));
+                Stmt::Class {
+                    name: self.field_text(node, "name"),
+                    bases: bases.unwrap_or_default(),
+                    body: body(),
+                }
+            }
+            "if_statement" => {
+                let branches = [node].into_iter().chain(fields(node, "alternative")).rev();
+                return branches.fold(Vec::new(), |otherwise, branch| match branch.kind() {
+                    "else_clause" => self.block(branch.child_by_field_name("body")),
+                    _ => {
+                        let then = self.block(branch.child_by_field_name("consequence"));
+                        vec![Stmt::If(self.field(branch, "condition"), then, otherwise)]
+                    }
+                });
+            }
+            "for_statement" => Stmt::For(self.field(node, "left"), self.field(node, "right"), body()),
+            "while_statement" => Stmt::While(self.field(node, "condition"), body()),
+            "with_statement" => {
+                let items = children(node).first().map(|&clause| children(clause)).unwrap_or_default();
+                Stmt::With(items.into_iter().map(|item| self.field(item, "value")).collect(), body())
+            }
+            "try_statement" => Stmt::With(Vec::new(), body()),
+            "match_statement" => Stmt::If(Expr::Unknown, self.arms(node), Vec::new()),
+            "return_statement" => Stmt::Return(self.first(node)),
+            "delete_statement" => Stmt::Assign(self.exprs(node), Expr::Unknown),
+            "global_statement" | "nonlocal_statement" => Stmt::Global(self.exprs(node)),
+            "break_statement" => Stmt::Break,
+            "continue_statement" => Stmt::Continue,
+            _ => Stmt::Expr(Expr::Unknown),
+        }]
+    }
+
+    fn arms(&self, node: Node) -> Vec<Stmt> {
+        let arms = node.child_by_field_name("body").map(children).unwrap_or_default();
+        arms.into_iter().flat_map(|arm| self.block(arm.child_by_field_name("consequence"))).collect()
+    }
+
+    fn effect(&self, mut node: Node) -> Stmt {
+        if node.kind() == "augmented_assignment" {
+            let (target, operator) =
+                (self.field(node, "left"), self.field_text(node, "operator").replace('=', ""));
+            let value = Expr::Binary(operator, target.clone().into(), self.field(node, "right").into());
+            return Stmt::Assign(vec![target], value);
+        }
+        let mut targets = Vec::new();
+        while let Some(right) = node.child_by_field_name("right").filter(|_| node.kind() == "assignment") {
+            targets.push(self.field(node, "left"));
+            node = right;
+        }
+        if targets.is_empty() { Stmt::Expr(self.expr(node)) } else { Stmt::Assign(targets, self.expr(node)) }
+    }
+
+    fn imports(&self, node: Node) -> Vec<Stmt> {
+        let module = node.child_by_field_name("module_name").map(|module| self.text(module) + ".");
+        let import = |item: Node| {
+            let (name, path) = match item.kind() {
+                "aliased_import" => (self.field_text(item, "alias"), self.field_text(item, "name")),
+                _ => (self.text(item), self.text(item)),
+            };
+            Stmt::Import { name, path: module.clone().unwrap_or_default() + &path }
+        };
+        fields(node, "name").into_iter().map(import).chain([Stmt::Expr(Expr::Unknown)]).collect()
+    }
+
+    fn function(&self, node: Node, decorators: Vec<Expr>) -> Stmt {
+        let parameter = |node: Node| match node.kind() {
+            "default_parameter" | "typed_default_parameter" => {
+                Some(Expr::Keyword(self.field_text(node, "name"), self.field(node, "value").into()))
+            }
+            "keyword_separator" | "positional_separator" => None,
+            _ => {
+                let name = self.text(node).split(':').next()?.trim().to_string();
+                Some(if name.starts_with('*') {
+                    Expr::Splat(Expr::Name(name).into())
+                } else {
+                    Expr::Name(name)
+                })
+            }
+        };
+        let parameters = node.child_by_field_name("parameters").map(children).unwrap_or_default();
+        Stmt::Def(Rc::new(Function {
+            name: self.field_text(node, "name"),
+            parameters: parameters.into_iter().filter_map(parameter).collect(),
+            decorators,
+            body: self.block(node.child_by_field_name("body")),
+        }))
+    }
+
+    fn expr(&self, node: Node) -> Expr {
+        let field = |name| Box::new(self.field(node, name));
+        match node.kind() {
+            "none" => Expr::None,
+            "true" | "false" => Expr::Bool(node.kind() == "true"),
+            "integer" => self.text(node).replace('_', "").parse().map_or(Expr::Unknown, Expr::Int),
+            "float" => self.text(node).replace('_', "").parse().map_or(Expr::Unknown, Expr::Float),
+            "string" => match children(node)[..] {
+                [_, content, _] if content.kind() == "string_content" => Expr::Str(self.text(content).into()),
+                _ => Expr::Unknown,
+            },
+            "identifier" => Expr::Name(self.text(node)),
+            "attribute" => Expr::Attribute(field("object"), self.field_text(node, "attribute")),
+            "subscript" => match fields(node, "subscript")[..] {
+                [index] => Expr::Index(field("value"), self.expr(index).into()),
+                _ => Expr::Index(field("value"), Expr::Unknown.into()),
+            },
+            "slice" => self.slice(node),
+            "call" => match node.child_by_field_name("arguments") {
+                Some(list) if list.kind() == "argument_list" => {
+                    Expr::Call(field("function"), self.exprs(list))
+                }
+                _ => Expr::Call(field("function"), vec![*field("arguments")]),
+            },
+            "keyword_argument" => Expr::Keyword(self.field_text(node, "name"), field("value")),
+            "list_splat" | "dictionary_splat" | "list_splat_pattern" => Expr::Splat(self.first(node).into()),
+            "tuple" | "list" | "expression_list" | "pattern_list" | "tuple_pattern" | "list_pattern" => {
+                Expr::List(self.exprs(node))
+            }
+            "dictionary" => {
+                let entry = |pair| (self.field(pair, "key"), self.field(pair, "value"));
+                Expr::Dict(children(node).into_iter().map(entry).collect())
+            }
+            "parenthesized_expression" | "as_pattern" => self.first(node),
+            "not_operator" => Expr::Not(field("argument")),
+            "unary_operator" => {
+                Expr::Binary(self.field_text(node, "operator"), Expr::Int(0).into(), field("argument"))
+            }
+            "binary_operator" | "boolean_operator" => {
+                Expr::Binary(self.field_text(node, "operator"), field("left"), field("right"))
+            }
+            "comparison_operator" => match <[Expr; 2]>::try_from(self.exprs(node)) {
+                Ok([left, right]) => {
+                    Expr::Binary(self.field_text(node, "operators"), left.into(), right.into())
+                }
+                Err(_) => Expr::Unknown,
+            },
+            "conditional_expression" => {
+                match <[Expr; 3]>::try_from(self.exprs(node)).map(|parts| parts.map(Box::new)) {
+                    Ok([then, condition, otherwise]) => Expr::Conditional { condition, then, otherwise },
+                    Err(_) => Expr::Unknown,
+                }
+            }
+            "list_comprehension" | "generator_expression" => match children(node)[..] {
+                [_, clause] => Expr::Comprehension {
+                    item: field("body"),
+                    target: self.field(clause, "left").into(),
+                    items: self.field(clause, "right").into(),
+                },
+                _ => Expr::Unknown,
+            },
+            _ => Expr::Unknown,
+        }
+    }
+
+    fn slice(&self, node: Node) -> Expr {
+        let mut ends = vec![Expr::None];
+        for part in node.children(&mut node.walk()) {
+            match ends.last_mut() {
+                Some(end) if part.kind() != ":" => *end = self.expr(part),
+                _ => ends.push(Expr::None),
+            }
+        }
+        <[Expr; 2]>::try_from(ends)
+            .map_or(Expr::Unknown, |[start, end]| Expr::Slice(start.into(), end.into()))
+    }
+}

@@ -1,0 +1,145 @@
+use crate::case::{Dtype, Layout};
+use crate::import::testing::{assert_reads, cases, one, refusal};
+
+const SETUP: &str =
+    "import torch\nfrom torch import nn\nx = torch.randn(2, 4, 8, 8)\nconv = nn.Conv2d(4, 6, 3)\n";
+
+fn after_setup(code: &str) -> String {
+    format!("{SETUP}{code}\n")
+}
+
+fn inputs(text: &str) -> Vec<Vec<u64>> {
+    cases(text).into_iter().map(|case| case.input).collect()
+}
+
+#[test]
+fn arguments_come_from_arithmetic_splats_and_aliases() {
+    assert_reads(
+        "import torch as th\nfrom torch.nn import Conv2d as C\nn, c = 1 << 1, -7 // 2 + 8; shape = (n, c, 3 ** 2, int(9.5))\n\
+         opts = dict(stride=2, **{'padding': (1, 0)})\nprint(C(shape[1], 6, 3, **opts)(th.rand(*shape)).sum())",
+        r#"{"input":[2,4,9,9],"weight":[6,4,3,3],"stride":2,"padding":[1,0]}"#,
+    );
+}
+
+#[test]
+fn a_network_is_followed_through_its_classes_loops_and_pools() {
+    let script = "
+class Block(nn.Sequential):
+    def __init__(self, a, b, *, k=3):
+        super().__init__(nn.Conv2d(a, b, k, padding=k // 2), nn.BatchNorm2d(b), nn.ReLU())
+
+class Net(nn.Module):
+    def __init__(self, widths):
+        super(Net, self).__init__()
+        self.down = nn.ModuleList([Block(a, b) for a, b in zip(widths[:-1], widths[1:])])
+        self.pool = nn.MaxPool2d(2, ceil_mode=True)
+        self.head = nn.Conv2d(2 * widths[-1], 1, 1)
+
+    def forward(self, x, skip=None):
+        for i, block in enumerate(self.down):
+            x = block(x)
+            if i == 0 and skip is None:
+                x = self.pool(x)
+        x = F.interpolate(x + x, scale_factor=2)
+        return self.head(torch.cat([x, x], dim=1))
+
+def main():
+    Net([3, 8, 16]).to(device).half()(torch.rand(1, 3, 9, 9).half())
+
+if __name__ == '__main__':
+    main()
+";
+    assert_eq!(inputs(script), [[1, 3, 9, 9], [1, 8, 5, 5], [1, 32, 10, 10]]);
+}
+
+#[test]
+fn the_layout_follows_either_tensor() {
+    for (code, layout) in [
+        ("conv.to(memory_format=torch.channels_last)\nconv(x)", Layout::Nhwc),
+        ("conv.weight.data = conv.weight.data.to(memory_format=torch.channels_last)\nconv(x)", Layout::Nhwc),
+        ("conv(torch.rand(2, 8, 8, 4).permute(0, 3, 1, 2))", Layout::Nhwc),
+        ("conv(torch.rand(2, 8, 8, 4).permute(0, 3, 1, 2).contiguous())", Layout::Nchw),
+        ("conv(x.transpose(2, 3))", Layout::Nchw),
+    ] {
+        assert_eq!(one(&after_setup(code)).layout, layout, "{code}");
+    }
+}
+
+#[test]
+fn the_type_follows_autocast_and_defaults() {
+    for (code, dtype) in [
+        ("with torch.autocast('cuda', torch.bfloat16) as c:\n    conv(x)", Dtype::Bf16),
+        ("with torch.cuda.amp.autocast(False):\n    conv(x)", Dtype::F32),
+        ("with torch.cuda.amp.autocast():\n    pass\nconv(x)", Dtype::F32),
+        ("@torch.autocast('cuda')\ndef f():\n    conv(x)\nf()", Dtype::F16),
+        ("torch.set_default_dtype(torch.float64)\nnn.Conv1d(1, 1, 1)(torch.ones(1, 5))", Dtype::F64),
+        ("copy.deepcopy(conv).double()\nconv(x.to(args.device))", Dtype::F32),
+    ] {
+        assert_eq!(one(&after_setup(code)).dtype, dtype, "{code}");
+    }
+}
+
+#[test]
+fn reflection_padding_happens_before_cudnn() {
+    let code = "nn.Conv2d(4, 6, 3, padding=1, padding_mode='reflect')(x)";
+    assert_reads(&after_setup(code), r#"{"input":[2,4,10,10],"weight":[6,4,3,3]}"#);
+}
+
+#[test]
+fn what_is_unknown_is_never_guessed() {
+    for code in [
+        "x = load(path)\nconv(x)",
+        "x = torch.randn(int(sys.argv[1]), 4, 8, 8)\nconv(x)",
+        "x = x ?? broken\nconv(x)",
+        "conv(x.to(args.dtype))",
+        "conv(x.half())",
+        "conv(x[:1])",
+        "conv(np.zeros((2, 4, 8, 8)))",
+        "nn.Conv2d(4, 6, 3, **config)(x)",
+        "nn.Conv2d(4, 6, 3, stride=s)(x)",
+        "conv.stride = s\nconv(x)",
+        "nn.Sequential(Mystery(), conv)(x)",
+        "if args.half:\n    conv.half()\nconv(x)",
+        "with torch.autocast('cuda', enabled=args.amp):\n    conv(x)",
+        "with torch.autocast('cuda'):\nconv(x)",
+        "def grow():\n    global x\n    x = bigger()\ngrow()\nconv(x)",
+        "'''\nconv(x)\n'''",
+        "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n    conv(x)",
+    ] {
+        assert!(refusal(&after_setup(code)).contains("convprobe capture"), "{code}");
+    }
+}
+
+#[test]
+fn prose_does_not_swallow_code() {
+    let text = format!(
+        "It doesn't work (I think\nwith this code:\n\n    {}conv(x)\n",
+        SETUP.replace('\n', "\n    ")
+    );
+    assert_eq!(inputs(&text), [[2, 4, 8, 8]]);
+}
+
+#[test]
+fn a_long_benchmark_loop_is_one_case() {
+    assert_eq!(
+        inputs(&after_setup("for _ in range(1000000):\n    conv(x).sum().backward()")),
+        [[2, 4, 8, 8]]
+    );
+}
+
+#[test]
+fn scripts_without_end_are_refused() {
+    for (code, reason) in [
+        ("while True:\n    conv(x)".to_string(), "does not end"),
+        ("for i in range(10 ** 15):\n    conv(x)".into(), "never end"),
+        ("a = [0] * 10 ** 12".into(), "does not end"),
+        ("a = [0]\nwhile True:\n    a = a + a".into(), "does not end"),
+        ("def f():\n    f()\nf()".into(), "calls nest"),
+        ("s = nn.Sequential()\ns.append(s)\ns(x)".into(), "calls nest"),
+        (format!("a = {}1{}", "(".repeat(20_000), ")".repeat(20_000)), "nests more"),
+        (format!("a = 1{}", "+1".repeat(20_000)), "nests more"),
+        (format!("a = '{}'", "x".repeat(1 << 20)), "1 MiB"),
+    ] {
+        assert!(refusal(&after_setup(&code)).contains(reason), "{code:.80}");
+    }
+}

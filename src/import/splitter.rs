@@ -1,0 +1,73 @@
+//! Cuts a stream of bytes into records, in constant memory.
+
+use memchr::memmem::Finder;
+
+/// No record of cuDNN's comes near this. What follows it, up to the next header, is other output.
+const MAX_RECORD_BYTES: usize = 1 << 20;
+
+/// A record runs from one header to the next.
+pub struct Splitter {
+    header: Finder<'static>,
+    /// The unfinished record; or, between records, what may be the start of a header.
+    held: Vec<u8>,
+}
+
+impl Splitter {
+    pub fn new(header: &'static str) -> Self {
+        Splitter { header: Finder::new(header), held: Vec::new() }
+    }
+
+    /// Hands over every record that `bytes` completes.
+    pub fn feed(&mut self, bytes: &[u8], mut take: impl FnMut(&[u8])) {
+        let header = self.header.needle();
+        let overlap = header.len() - 1;
+        let unsearched = self.held.len().saturating_sub(overlap);
+        self.held.extend_from_slice(bytes);
+        let mut start = 0;
+        for next in self.header.find_iter(&self.held[unsearched..]).map(|offset| unsearched + offset) {
+            if self.held[start..next].starts_with(header) {
+                take(&self.held[start..next]);
+            }
+            start = next;
+        }
+        let rest = &self.held[start..];
+        if rest.len() > MAX_RECORD_BYTES {
+            if rest.starts_with(header) {
+                take(rest);
+            }
+            start = self.held.len() - overlap;
+        }
+        self.held.drain(..start);
+    }
+
+    /// The last record, or nothing.
+    pub fn rest(&self) -> &[u8] {
+        if self.held.starts_with(self.header.needle()) { &self.held } else { &[] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_do_not_depend_on_how_the_stream_arrives() {
+        for size in 1..20 {
+            let (mut splitter, mut records) = (Splitter::new("<h>"), Vec::new());
+            for piece in b"noise <h>one<h><h>three".chunks(size) {
+                splitter.feed(piece, |record| records.push(record.to_vec()));
+            }
+            assert_eq!(records, [&b"<h>one"[..], b"<h>"]);
+            assert_eq!(splitter.rest(), b"<h>three");
+        }
+    }
+
+    #[test]
+    fn a_stream_without_headers_is_not_kept() {
+        let mut splitter = Splitter::new("<h>");
+        for _ in 0..64 {
+            splitter.feed(&[b'x'; 1 << 17], |_| panic!("there is no record"));
+        }
+        assert!(splitter.held.len() <= MAX_RECORD_BYTES);
+    }
+}
