@@ -1,0 +1,80 @@
+//! Stops a program and all that it started. It has no process group of its own, which would cut it off
+//! from the terminal, and launchers such as torchrun start new ones anyway.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// How long processes get to end by themselves, and then how long a kill may take.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A process id may be reused, but not together with the time at which the process started.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Process {
+    id: i32,
+    started: u64,
+}
+
+/// Sends SIGTERM, and later SIGKILL, to `child`, its descendants, and any orphan that has `marker` in its
+/// environment. `pause` is called between looks.
+pub fn stop(child: &mut Child, marker: &OsStr, mut pause: impl FnMut()) -> io::Result<ExitStatus> {
+    let (start, mut signalled) = (Instant::now(), HashSet::new());
+    while start.elapsed() < 2 * GRACE {
+        let root = child.try_wait()?.is_none().then(|| child.id() as i32);
+        let members = members(root, &signalled, marker);
+        if members.is_empty() {
+            break;
+        }
+        let signal = if start.elapsed() < GRACE { Signal::TERM } else { Signal::KILL };
+        for process in members {
+            if (signalled.insert(process) || signal == Signal::KILL)
+                && let Some(id) = Pid::from_raw(process.id)
+            {
+                // It may have ended since.
+                let _ = kill_process(id, signal);
+            }
+        }
+        pause();
+    }
+    if child.try_wait()?.is_none() {
+        child.kill()?;
+    }
+    child.wait()
+}
+
+fn members(root: Option<i32>, known: &HashSet<Process>, marker: &OsStr) -> Vec<Process> {
+    let is_marked = |id: i32| {
+        let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|entry| entry == marker.as_bytes())
+    };
+    let is_member =
+        |process: &Process| Some(process.id) == root || known.contains(process) || is_marked(process.id);
+    let (members, mut others): (Vec<_>, Vec<_>) = living().partition(|(process, _)| is_member(process));
+    let mut members: Vec<Process> = members.into_iter().map(|(process, _)| process).collect();
+    let mut next = 0;
+    while let Some(&member) = members.get(next) {
+        members.extend(others.extract_if(.., |(_, parent)| *parent == member.id).map(|(process, _)| process));
+        next += 1;
+    }
+    members
+}
+
+/// Every process but zombies, with its parent's id.
+fn living() -> impl Iterator<Item = (Process, i32)> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        let id = entry.file_name().to_str()?.parse().ok()?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name before these fields may hold spaces and brackets.
+        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        let (state, parent, started) =
+            (*fields.first()?, fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
+        (state != "Z").then_some((Process { id, started }, parent))
+    })
+}
