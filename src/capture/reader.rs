@@ -100,18 +100,21 @@ struct Mixing {
 
 impl Mixing {
     fn is_whole(&mut self, record: &[u8]) -> bool {
-        static TRAILER: LazyLock<Finder> = LazyLock::new(|| Finder::new("! Process="));
+        static FULL_STOP: LazyLock<Finder> = LazyLock::new(|| Finder::new(".\n\n"));
+        // A warning or an error may have a blank line in the middle too.
+        let goes_on = |end: usize| record[end..].starts_with(b"w!") || record[end..].starts_with(b"e!");
+        let mut ends =
+            FULL_STOP.find_iter(record).map(|stop| stop + ".\n\n".len()).filter(|&end| !goes_on(end));
         let was_alone = self.unfinished == 0;
-        let mut trailers = TRAILER.find_iter(record);
-        let Some(end) = trailers.next() else {
-            // Another process can only come between two full writes.
-            let is_interrupted = record.len().is_multiple_of(ATOMIC_BYTES);
+        let Some(end) = ends.next() else {
+            // Another process can only come in after a full write.
+            let is_interrupted = record.len() >= ATOMIC_BYTES && !record.ends_with(b".\n");
             self.unfinished += usize::from(is_interrupted);
             return was_alone && !is_interrupted;
         };
-        self.unfinished = self.unfinished.saturating_sub(trailers.count());
+        self.unfinished = self.unfinished.saturating_sub(ends.count());
         // The `\nI! ` before the header is part of the same write.
-        was_alone || end + "\nI! ".len() < ATOMIC_BYTES
+        was_alone || end + "\nI! ".len() <= ATOMIC_BYTES
     }
 }
 

@@ -167,6 +167,7 @@ fn reflowed(text: &str, way: usize, width: usize) -> String {
         1 => text.lines().map(wrap).collect(),
         2 => prefixed(text, "# "),
         3 => prefixed(text, "[rank0]: ").lines().map(wrap).collect(),
+        4 => prefixed(&format!("a\nb\nc\nd\n{text}"), "[rank0]: ").replace('\n', " "),
         _ => text.to_string(),
     }
 }
@@ -204,7 +205,7 @@ proptest! {
 
     #[test]
     fn reflowed_reports_read_back(
-        case in plain_case(), format in 0..FORMATS.len(), way in 0..5usize, width in 20..120usize,
+        case in plain_case(), format in 0..FORMATS.len(), way in 0..6usize, width in 20..120usize,
     ) {
         let text = reflowed(&FORMATS[format](&case), way, width);
         prop_assert_eq!(read_back(text.as_bytes()), [case], "{}", text);

@@ -52,7 +52,9 @@ pub fn read(reader: impl Read) -> Result<Imported> {
     if head.len() as u64 > MAX_TEXT_BYTES {
         read_long_log(Cursor::new(head).chain(reader), &mut findings)?;
     } else {
-        read_paste(&text::decode(&head), &mut findings);
+        let text = text::decode(&head);
+        ensure!(!text.trim().is_empty(), "the text is empty");
+        read_paste(&text, &mut findings);
     }
     findings.finish()
 }

@@ -13,20 +13,21 @@ pub fn repair(text: &str) -> Vec<String> {
     let text = pattern!(r"(?:\x1b|␛|\^\[)\[[0-9;?]*[A-Za-z]").replace_all(&text, "");
     let text = without_html(&text);
     let text: String = text.chars().filter_map(plain_character).collect();
-    split_writers(&text).iter().map(|lines| without_markup(lines)).collect()
+    split_writers(&restore_lines(&text)).iter().map(|lines| without_markup(lines)).collect()
 }
 
 /// The text with no whitespace at all, which undoes every kind of wrapping and indenting.
 /// A report that was commented out still counts, but a flag commented out of live code does not.
 pub fn without_whitespace(text: &str) -> String {
-    let snippet_is_comment = pattern!(r"(?m)^[ \t]*#[# \t]*data ?=").is_match(text);
+    let snippet_is_comment =
+        pattern!(r"#[# \t]*(?:data = torch\.randn\(\[|ConvolutionParams)").is_match(text);
     let mut dense = String::with_capacity(text.len());
     for line in text.lines().map(str::trim_start) {
         let content = line.trim_start_matches(['#', ' ']);
         if line.starts_with('#') && content.starts_with("torch.backends") && !snippet_is_comment {
             continue;
         }
-        dense.extend(content.split_whitespace());
+        dense.extend(content.split_whitespace().filter(|word| !snippet_is_comment || *word != "#"));
     }
     dense
 }
@@ -93,6 +94,16 @@ fn plain_character(c: char) -> Option<char> {
     }
 }
 
+/// Where line breaks became spaces, the prefixes show where they were.
+fn restore_lines(text: &str) -> String {
+    let prefix = pattern!(r" (\[rank[0-9]+\]:|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z )");
+    let restore = |line| match prefix.find_iter(line).nth(3) {
+        Some(_) => prefix.replace_all(line, "\n$1"),
+        None => Cow::Borrowed(line),
+    };
+    text.split_inclusive('\n').map(restore).collect()
+}
+
 /// Removes line prefixes, and sorts the lines by the rank or container that those name.
 fn split_writers(text: &str) -> Vec<Vec<&str>> {
     let width = text.lines().map(|line| line.chars().count()).max().unwrap_or(0);
@@ -144,7 +155,7 @@ fn strip_prefixes(mut line: &str) -> (String, &str) {
 
 /// Removes fences, backticks and prompts.
 fn without_markup(lines: &[&str]) -> String {
-    let prompt = pattern!(r"^[ \t]*(?:>>>(?: |$)|In ?\[[0-9 ]*\]: ?|\$ |\(Pdb\) )");
+    let prompt = pattern!(r"^[ \t]*(?:>>>(?: |$)|In ?\[[0-9 ]*\]: ?|\$ |\(Pdb\) |%time(?:it)? )");
     let continuation = pattern!(r"^[ \t]*(?:\.\.\.:?|…)(?: |$)");
     let fence = pattern!(r"(?:```+|~~~+)(?:[a-zA-Z0-9+-]*[ \t]*$)?");
     let mut text = String::new();

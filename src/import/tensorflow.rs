@@ -39,8 +39,13 @@ fn launch_failure(text: &str, findings: &mut Findings) -> Result<Found> {
     weight.rotate_right(2);
     weight.swap(0, 1);
 
-    let node = pattern!(r"=Conv[23]D(?:Backprop(?:Input|Filter)(?:V2)?)?\[(T=.*?)\]\(");
+    let node = pattern!(r"=Conv[23]D(?:Backprop(?:Input|Filter)(?:V2)?)?\[(T=.*?(?:\]\(|$))");
     let attributes = group(node, text);
+    // They come in alphabetical order, so a node that is cut short after its strides still has all that matters.
+    ensure!(
+        attributes.is_none_or(|node| pattern!(r"strides=\[[0-9,]+\]").is_match(node)),
+        "its node is cut short"
+    );
     let format =
         attributes.map(|node| group(pattern!(r#"data_format=\\?"([A-Z]+)"#), node).unwrap_or("NHWC"));
     let op_is_channels_last = format.map(|format| format.ends_with('C'));
@@ -128,7 +133,7 @@ fn pad_same(case: &mut Case) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use crate::import::testing::{assert_reads, refusal};
+    use crate::import::testing::{assert_reads, fixture, one, refusal};
 
     #[test]
     fn a_backward_message_follows_its_data_format() {
@@ -139,6 +144,13 @@ mod tests {
                data_format="NHWC", padding="SAME", strides=[1, 2, 1, 1]](a, b)]]"#,
             r#"{"input":[2,8,8,8],"weight":[4,8,3,3],"stride":[2,1],"padding":[[0,1],1],"dtype":"f16"}"#,
         );
+    }
+
+    #[test]
+    fn a_cut_node_counts_only_with_its_strides() {
+        let text = fixture("reports/tf-launch-failure-nchw.txt");
+        assert_eq!(one(&text[..text.find("use_cudnn").unwrap()]).stride, [2, 2]);
+        assert!(refusal(&text[..text.find("2, 2]").unwrap()]).contains("node is cut short"));
     }
 
     #[test]

@@ -42,6 +42,11 @@ impl Machine {
                 Some(items) => self.list(items.positional)?,
                 None => Value::Unknown,
             },
+            Expr::Lambda(code) => Value::Function { code: code.clone(), scope: self.scope, receiver: None },
+            Expr::Effects(parts) => {
+                parts.iter().try_for_each(|part| self.evaluate(part).map(drop))?;
+                Value::Unknown
+            }
             Expr::Dict(entries) => self.dict(entries)?,
             Expr::Not(operand) => {
                 self.condition(operand)?.map_or(Value::Unknown, |holds| Value::Bool(!holds))

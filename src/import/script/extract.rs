@@ -12,7 +12,7 @@ const MAX_BRACKETED_LINES: usize = 300;
 
 pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
     let looks_like_code = pattern!(
-        r"^\s*(?:(?:import|from|def|class|with|for|while|if|del)\s|try:|@[A-Za-z]",
+        r"^\s*(?:(?:import|from|def|class|with|for|while|if|del|assert)\s|try:|@[A-Za-z0-9_.]+(?:\(|\s*$)",
         r"|\(?[A-Za-z_*][A-Za-z0-9_.,*\s\[\]'\x22]*\)?\s*(?::[^=]{1,40})?[-+*/%]{0,2}=[^=]|\(?[A-Za-z_][A-Za-z0-9_.]*\()",
     );
     let is_frame = pattern!(r#"^\s*File "[^"]*", line [0-9]+"#);
@@ -51,6 +51,13 @@ pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
             findings.problem(format!("the script's block `{:.60}`: it is not valid Python", line.trim()));
             program.extend(rest[..length].iter().flat_map(|line| forget_assigned(line)));
             next = start + length;
+        } else if let [first, second, ..] = rest
+            && opens_block.is_match(line)
+            && second.trim_end().ends_with(':')
+            && is_header(&mut parser, &[&format!("{first}{second}")])?
+        {
+            findings.problem(format!("the script from `{:.60}` on: its lines are wrapped", line.trim()));
+            break;
         } else {
             program.extend(forget_assigned(line));
             if pattern!(r"^\s*[A-Za-z0-9_.]+\s*[=(]").is_match(line) {
@@ -64,7 +71,9 @@ pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
 /// Tells `with a:` from prose such as `with this code:`.
 fn is_header(parser: &mut Parser, lines: &[&str]) -> Result<bool> {
     let code = dedent(lines);
-    Ok(code.starts_with(['@', 't']) || parser.parse(&format!("{code}    pass\n"))?.is_some())
+    Ok(code.starts_with("try:")
+        || code.starts_with('@')
+        || parser.parse(&format!("{code}    pass\n"))?.is_some())
 }
 
 /// Makes unknown whatever a line that cannot be read may have changed.

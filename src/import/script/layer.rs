@@ -41,6 +41,10 @@ impl Machine {
             arguments.keywords.values().last().or(arguments.positional.last()).cloned().unwrap_or_default();
         match (method, arguments.first()) {
             ("__init__", _) => self.construct(object, arguments)?,
+            // A second argument, such as a transposed layer's `output_size`, changes what the layer does.
+            ("forward", _) if arguments.positional.len() + arguments.keywords.len() > 1 => {
+                return Ok(Value::Unknown);
+            }
             ("forward", input) => return self.forward(object, input),
             ("add_module" | "append" | "register_buffer" | "register_parameter", name) => {
                 if let (Some(Value::List(children)), "add_module" | "append") = (children, method) {

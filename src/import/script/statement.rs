@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::machine::{Machine, Scope, range_item};
 use super::syntax::{Expr, Stmt};
-use super::value::{Context, Object, Value};
+use super::value::{Autocast, Context, Object, Value};
 
 /// A loop is left after this many steps: benchmarks repeat one call thousands of times.
 const STEPS_OF_A_LOOP: u64 = 50_000;
@@ -94,6 +94,9 @@ impl Machine {
             match self.evaluate(context)? {
                 Value::Context(Context::Autocast(autocast)) => {
                     outer_autocast.get_or_insert(std::mem::replace(&mut self.autocast, autocast));
+                }
+                Value::Unknown if may_be_autocast(context) => {
+                    outer_autocast.get_or_insert(std::mem::replace(&mut self.autocast, Autocast::Unknown));
                 }
                 Value::Context(Context::Flags(flags)) => {
                     outer_flags.get_or_insert(std::mem::replace(&mut self.flags, flags));
@@ -282,5 +285,15 @@ impl Machine {
             }
             _ => {}
         }
+    }
+}
+
+/// Most contexts that are not understood are profilers, streams and the like, and change nothing.
+fn may_be_autocast(context: &Expr) -> bool {
+    match context {
+        Expr::Call(callee, _) => {
+            matches!(&**callee, Expr::Name(name) | Expr::Attribute(_, name) if name.contains("cast"))
+        }
+        _ => true,
     }
 }

@@ -29,6 +29,9 @@ pub enum Expr {
     List(Vec<Expr>),
     Dict(Vec<(Expr, Expr)>),
     Not(Box<Expr>),
+    Lambda(Rc<Function>),
+    /// Parts that may run convolutions, of a whole whose value is of no interest.
+    Effects(Vec<Expr>),
     Binary(String, Box<Expr>, Box<Expr>),
     Conditional {
         condition: Box<Expr>,
@@ -205,6 +208,7 @@ impl Source<'_> {
             "return_statement" => Stmt::Return(self.first(node)),
             "delete_statement" => Stmt::Assign(self.exprs(node), Expr::Unknown),
             "global_statement" | "nonlocal_statement" => Stmt::Global(self.exprs(node)),
+            "assert_statement" => Stmt::Expr(Expr::Effects(self.exprs(node))),
             "break_statement" => Stmt::Break,
             "continue_statement" => Stmt::Continue,
             _ => Stmt::Expr(Expr::Unknown),
@@ -243,7 +247,7 @@ impl Source<'_> {
         fields(node, "name").into_iter().map(import).chain([Stmt::Expr(Expr::Unknown)]).collect()
     }
 
-    fn function(&self, node: Node, decorators: Vec<Expr>) -> Stmt {
+    fn parameters(&self, node: Node) -> Vec<Expr> {
         let parameter = |node: Node| match node.kind() {
             "default_parameter" | "typed_default_parameter" => {
                 Some(Expr::Keyword(self.field_text(node, "name"), self.field(node, "value").into()))
@@ -259,9 +263,13 @@ impl Source<'_> {
             }
         };
         let parameters = node.child_by_field_name("parameters").map(children).unwrap_or_default();
+        parameters.into_iter().filter_map(parameter).collect()
+    }
+
+    fn function(&self, node: Node, decorators: Vec<Expr>) -> Stmt {
         Stmt::Def(Rc::new(Function {
             name: self.field_text(node, "name"),
-            parameters: parameters.into_iter().filter_map(parameter).collect(),
+            parameters: self.parameters(node),
             decorators,
             body: self.block(node.child_by_field_name("body")),
         }))
@@ -276,8 +284,15 @@ impl Source<'_> {
             "float" => self.text(node).replace('_', "").parse().map_or(Expr::Unknown, Expr::Float),
             "string" => match children(node)[..] {
                 [_, content, _] if content.kind() == "string_content" => Expr::Str(self.text(content).into()),
-                _ => Expr::Unknown,
+                _ => Expr::Effects(self.exprs(node)),
             },
+            "interpolation" => self.first(node),
+            "lambda" => Expr::Lambda(Rc::new(Function {
+                name: String::new(),
+                parameters: self.parameters(node),
+                decorators: Vec::new(),
+                body: vec![Stmt::Return(self.field(node, "body"))],
+            })),
             "identifier" => Expr::Name(self.text(node)),
             "attribute" => Expr::Attribute(field("object"), self.field_text(node, "attribute")),
             "subscript" => match fields(node, "subscript")[..] {

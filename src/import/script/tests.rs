@@ -73,6 +73,7 @@ fn the_type_follows_autocast_and_defaults() {
         ("with torch.cuda.amp.autocast():\n    pass\nconv(x)", Dtype::F32),
         ("@torch.autocast('cuda')\ndef f():\n    conv(x)\nf()", Dtype::F16),
         ("torch.set_default_dtype(torch.float64)\nnn.Conv1d(1, 1, 1)(torch.ones(1, 5))", Dtype::F64),
+        ("conv, optimizer = amp.initialize(conv, optimizer, opt_level='O1')\nconv(x)", Dtype::F16),
         ("copy.deepcopy(conv).double()\nconv(x.to(args.device))", Dtype::F32),
     ] {
         assert_eq!(one(&after_setup(code)).dtype, dtype, "{code}");
@@ -102,11 +103,28 @@ fn what_is_unknown_is_never_guessed() {
         "if args.half:\n    conv.half()\nconv(x)",
         "with torch.autocast('cuda', enabled=args.amp):\n    conv(x)",
         "with torch.autocast('cuda'):\nconv(x)",
+        "with torch.autocast('cu\nda'):\n    conv(x)",
+        "with accelerator.autocast():\n    conv(x)",
+        "context = torch.autocast('cuda') if args.amp else None\nwith context:\n    conv(x)",
+        "nn.ConvTranspose2d(4, 4, 3, 2)(x, output_size=(18, 18))",
         "def grow():\n    global x\n    x = bigger()\ngrow()\nconv(x)",
         "'''\nconv(x)\n'''",
         "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n    conv(x)",
     ] {
         assert!(refusal(&after_setup(code)).contains("convprobe capture"), "{code}");
+    }
+}
+
+#[test]
+fn a_call_counts_wherever_it_stands() {
+    for code in [
+        "print(f'{conv(x).shape}')",
+        "assert conv(x).any()",
+        "f = lambda t: conv(t)\nf(x)",
+        "%timeit conv(x)",
+        "@someone look:\nconv(x)",
+    ] {
+        assert_eq!(inputs(&after_setup(code)), [[2, 4, 8, 8]], "{code}");
     }
 }
 

@@ -46,7 +46,21 @@ impl Machine {
             }
             "device" | "current_device" => Value::Device,
             "is_available" => Value::Bool(path.contains("cuda") || path.contains("cudnn")),
-            "autocast" => Value::Context(Context::Autocast(self.autocast_of(path, arguments))),
+            "autocast" if pattern!(r"^(?:torch\.|cuda\.|amp\.|autocast$)").is_match(path) => {
+                Value::Context(Context::Autocast(self.autocast_of(path, arguments)))
+            }
+            "set_autocast_enabled" => {
+                self.autocast = Autocast::Unknown;
+                Value::None
+            }
+            "initialize" if path.ends_with("amp.initialize") => {
+                self.autocast = match arguments.keywords.get("opt_level") {
+                    Some(Value::Str(level)) if &**level == "O0" => Autocast::Off,
+                    Some(Value::Str(_)) => Autocast::To(Dtype::F16),
+                    _ => Autocast::Unknown,
+                };
+                if arguments.positional.len() == 1 { first } else { self.list(arguments.positional.clone())? }
+            }
             "flags" if path.ends_with("cudnn.flags") => {
                 let named = arguments.named("enabled benchmark benchmark_limit deterministic allow_tf32");
                 let flag = |name, default| named.get(name).map_or(Some(default), |value| self.truth(value));
