@@ -36,8 +36,9 @@ fn whole_command(section: &str) -> String {
     let mut lines = section.lines();
     let mut command = lines.next().unwrap_or_default().to_string();
     for line in lines.take_while(|line| !line.trim().is_empty()) {
-        if command.trim_end().ends_with('\\') {
-            command = command.replace('\\', " ");
+        if let Some(continued) = command.trim_end().strip_suffix('\\') {
+            command.truncate(continued.len());
+            command.push(' ');
         } else if !continues.is_match(line) {
             break;
         }

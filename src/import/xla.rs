@@ -11,6 +11,8 @@ const SHAPE: &str = r"([a-z]+[0-9][a-z0-9]*)\[([0-9,]*)\](?:\{([0-9,]*)[^{}]*\})
 /// How far before a call the definition of an operand is looked for.
 const DEFINITION_REACH: usize = 1 << 20;
 const MAX_NAMESAKES: usize = 100;
+/// After this many searches in vain, the text is taken to define no operands.
+const MAX_UNDEFINED: usize = 200;
 
 struct Shape {
     dtype: String,
@@ -26,11 +28,15 @@ pub fn read(dense: &str, findings: &mut Findings) {
         r#"custom_call_target=\\*"__cudnn\$conv(?<target>[A-Za-z]+)\\*""#,
     );
     let calls: Vec<Captures> = call.captures_iter(dense).collect();
+    let mut undefined = 0;
     for (index, call) in calls.iter().enumerate() {
         let whole = call.get_match();
         let previous_end = index.checked_sub(1).map_or(0, |previous| calls[previous].get_match().end());
         let next_start = calls.get(index + 1).map_or(dense.len(), |next| next.get_match().start());
-        let Some(operands) = operands(&call["operands"], &dense[..whole.start()]) else {
+        let before = if undefined < MAX_UNDEFINED { &dense[..whole.start()] } else { "" };
+        let operands = operands(&call["operands"], before);
+        undefined += usize::from(operands.is_none());
+        let Some(operands) = operands else {
             findings.hint("XLA's call names its operands, but the text does not give their shapes");
             continue;
         };

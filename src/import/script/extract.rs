@@ -9,6 +9,8 @@ use crate::import::scan::{group, pattern};
 /// How much text the parser may be given in all.
 const MAX_CODE_BYTES: usize = 1 << 20;
 const MAX_BRACKETED_LINES: usize = 300;
+/// Each bracket that is never closed costs a search of all those lines.
+const MAX_UNCLOSED: usize = 200;
 
 pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
     let looks_like_code = pattern!(
@@ -19,7 +21,7 @@ pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
     let opens_block = pattern!(r"^\s*(?:(?:def|class|with|for|while|if)\s|try:|@)");
     let lines: Vec<&str> = text.lines().collect();
     let mut parser = Parser::new()?;
-    let (mut program, mut next, mut parsed) = (Vec::new(), 0, 0);
+    let (mut program, mut next, mut parsed, mut unclosed) = (Vec::new(), 0, 0, 0);
     while let Some(&line) = lines.get(next) {
         let (start, rest) = (next, &lines[next..]);
         next += 1;
@@ -31,7 +33,12 @@ pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
         if is_echo || !looks_like_code.is_match(line) {
             continue;
         }
-        let header = logical_line(rest).unwrap_or(1);
+        let closed = logical_line(rest);
+        if closed.is_none() {
+            unclosed += 1;
+            ensure!(unclosed <= MAX_UNCLOSED, "too many of its brackets are never closed");
+        }
+        let header = closed.unwrap_or(1);
         let length = if opens_block.is_match(line) { block(rest, header) } else { header };
         let code = dedent(&rest[..length]);
         parsed += code.len();

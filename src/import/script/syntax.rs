@@ -8,7 +8,7 @@ use tree_sitter::{Node, ParseOptions, ParseState};
 
 const MAX_NESTING: usize = 100;
 /// The parser reports every hundred steps or so. Recovery from errors can be quadratic.
-const MAX_PROGRESS_REPORTS: usize = 20_000;
+const MAX_PROGRESS_REPORTS: usize = 3000;
 
 #[derive(Clone, Debug)]
 pub enum Expr {
