@@ -1,4 +1,4 @@
-//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect]`.
+//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect] [capture]`.
 //! docs/testing.md says what they need.
 
 #[path = "../tests/support/mod.rs"]
@@ -99,6 +99,27 @@ fn bisect(cudnn: &str) {
     );
 }
 
+fn capture(_cudnn: &str) {
+    let program = ["python3", "tests/gpu/densenet_steps.py", "8"];
+    let mut plain = Command::new(program[0]);
+    plain.args(&program[1..]);
+    // The first step holds the benchmark search.
+    let [plain, captured] = [plain, convprobe("capture --", &program)].map(|mut command| {
+        let printed = Ran::of(&mut command).exits(0).stdout;
+        let mut steps: Vec<f64> =
+            printed.lines().filter_map(|line| line.strip_prefix("step ")?.parse().ok()).collect();
+        steps[1..].sort_by(f64::total_cmp);
+        [steps[0], steps[4]]
+    });
+    for (index, name) in ["the first step", "the median later step"].into_iter().enumerate() {
+        let (plain, captured, ratio) = (plain[index], captured[index], captured[index] / plain[index]);
+        println!(
+            "densenet161, {name}: {plain:.3} s, and {captured:.3} s captured; {ratio:.2} times, at most 3 {}",
+            verdict(ratio <= 3.0)
+        );
+    }
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     // `cargo test --all-targets` starts this too, without the flag.
@@ -106,7 +127,7 @@ fn main() {
         return;
     }
     let named: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    let benchmarks = [("run", run as fn(&str)), ("bisect", bisect)];
+    let benchmarks = [("run", run as fn(&str)), ("bisect", bisect), ("capture", capture)];
     for (_, benchmark) in
         benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))
     {

@@ -2,11 +2,13 @@
 //!
 //! The command line is the interface; `docs/architecture.md` describes the modules behind it.
 
+mod capture;
 mod case;
 mod check;
 mod cli;
 mod device;
 mod diagnose;
+mod import;
 mod journal;
 mod locate;
 mod render;

@@ -57,6 +57,12 @@ fn named(wanted: &Path) -> Result<PathBuf> {
     })
 }
 
+/// The wheel's cuDNN in the environment of a program that is named by its path.
+pub fn beside(program: &Path) -> Option<PathBuf> {
+    let program = std::path::absolute(program).ok().filter(|_| program.components().count() > 1)?;
+    library_below(&environment_of(&program)?, &PLACES[..WHEEL_PLACES])
+}
+
 /// An interpreter is a link out of its environment, so it must not be resolved.
 fn environment_of(program: &Path) -> Option<PathBuf> {
     Some(program.parent()?.parent()?.to_path_buf())

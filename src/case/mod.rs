@@ -205,6 +205,11 @@ impl Case {
         Case { id, report: None, source: None, reported: None, note: None, ..self.clone() }
     }
 
+    /// Whether two cases are one convolution, whatever their passes and flags.
+    pub fn same_convolution(&self, other: &Case) -> bool {
+        Conv::new(self, Pass::Fwd) == Conv::new(other, Pass::Fwd)
+    }
+
     /// One line of JSON that leaves out remarks and defaults.
     pub fn brief_json(&self) -> String {
         let plain = serde_json::json!(Case::new(self.input.clone(), self.weight.clone()));

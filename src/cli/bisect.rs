@@ -97,7 +97,7 @@ impl Bisect {
             over.axis
         );
         let fills_the_card = over_memory || self.flags.memory.is_some();
-        if !fills_the_card && self.flags.device == DeviceChoice::Gpu("0".into()) {
+        if !fills_the_card && self.flags.device == DeviceChoice::default() {
             // The program finds its own device. Ours is only named in the journal.
             self.flags.device = DeviceChoice::Any;
         }

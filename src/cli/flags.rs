@@ -15,7 +15,7 @@ use crate::worker::protocol::Engines;
 #[derive(Args)]
 #[command(next_help_heading = "Cases")]
 pub struct CaseFlags {
-    /// Case files, folders, `-` for standard input, built-in suites, or inline JSON
+    /// Case files, folders, `-` for standard input, built-in suites, inline JSON, or a pasted report
     #[arg(value_name = "CASES")]
     pub sources: Vec<String>,
 
@@ -36,7 +36,7 @@ pub struct CaseFlags {
     pub shard: Option<Shard>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Running")]
 pub struct RunFlags {
     /// `torch` (what PyTorch would pick), `all` (all that the heuristics offer), or a tag such as eng23
@@ -98,6 +98,10 @@ pub struct RunFlags {
     /// Show every engine and every region
     #[arg(long, short, help_heading = "Output")]
     pub verbose: bool,
+
+    /// Standard output belongs to a captured program.
+    #[arg(skip)]
+    pub quiet: bool,
 }
 
 impl RunFlags {
@@ -106,8 +110,9 @@ impl RunFlags {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 pub enum Api {
+    #[default]
     Graph,
 }
 
@@ -119,6 +124,12 @@ pub enum DeviceChoice {
     Auto,
     /// Like `Auto`, for a command that runs nothing on the device itself.
     Any,
+}
+
+impl Default for DeviceChoice {
+    fn default() -> DeviceChoice {
+        DeviceChoice::Gpu("0".into())
+    }
 }
 
 impl FromStr for DeviceChoice {

@@ -5,15 +5,19 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::flags::CaseFlags;
+use super::tell;
 use crate::case::axis::{Limits, apply_settings};
 use crate::case::{Case, read, suites};
+use crate::import;
 use crate::stop::Stop;
 use crate::text::{self, MIB};
 
 const MAX_FILE_BYTES: u64 = 256 * MIB;
+/// Enough of a text to tell what kind it is.
+pub const HEAD_BYTES: u64 = 64 << 10;
 
 /// The selected cases, each with the limits that the flags and `--set` give it.
 pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
@@ -22,11 +26,7 @@ pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
         "name some cases: a file, inline JSON, or a suite ({})",
         suites::names().join(", ")
     );
-    let mut cases = Vec::new();
-    for source in &flags.sources {
-        cases.extend(read_source(source)?);
-    }
-    make_ids_unique(&mut cases);
+    let mut cases = read_sources(&flags.sources)?;
     let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).collect();
     if let Some(unknown) = flags.id.iter().find(|id| !ids.contains(&id.as_str())) {
         let hint = Some(text::suggestion(unknown, &ids)).filter(|hint| hint.len() < 400);
@@ -49,6 +49,12 @@ pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
     Ok(selected)
 }
 
+pub fn read_sources(sources: &[String]) -> Result<Vec<Case>> {
+    let mut cases = sources.iter().map(|source| read_source(source)).collect::<Result<Vec<_>>>()?.concat();
+    make_ids_unique(&mut cases);
+    Ok(cases)
+}
+
 fn read_source(source: &str) -> Result<Vec<Case>> {
     let path = Path::new(source);
     if source == "-" {
@@ -60,12 +66,13 @@ fn read_source(source: &str) -> Result<Vec<Case>> {
     } else if path.is_dir() {
         read_folder(path)
     } else if source.trim_start().starts_with(['{', '[']) || source.contains('\n') {
-        read_cases(source.as_bytes(), "inline").context("the inline case")
+        read_cases(source.as_bytes(), "inline").context("the inline text")
     } else {
-        bail!(
-            "`{source}` is neither a file nor a built-in suite; for a suite, {}",
-            text::suggestion(source, &suites::names())
-        )
+        // A report on one line, unless it is only a mistyped name.
+        read_cases(source.as_bytes(), "inline").map_err(|_| {
+            let hint = text::suggestion(source, &suites::names());
+            anyhow!("`{source}` is not a file, a report or a built-in suite; for a suite, {hint}")
+        })
     }
 }
 
@@ -90,21 +97,33 @@ fn read_file(path: &Path) -> Result<Vec<Case>> {
         .with_context(|| path.display().to_string())
 }
 
-/// A case without an id is named after where it came from.
-fn read_cases(reader: impl Read, name: &str) -> Result<Vec<Case>> {
+/// Reads a case file, or imports any other text.
+fn read_cases(mut reader: impl Read, name: &str) -> Result<Vec<Case>> {
     let mut bytes = Vec::new();
-    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE_BYTES,
-        "a case file may hold at most {}",
-        text::exact_bytes(MAX_FILE_BYTES)
-    );
-    let mut cases = read::parse(&text::decode(&bytes))?;
+    reader.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes)?;
+    let mut cases = if import::is_case_file(&bytes) {
+        reader.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= MAX_FILE_BYTES,
+            "a case file may hold at most {}",
+            text::exact_bytes(MAX_FILE_BYTES)
+        );
+        read::parse(&text::decode(&bytes))?
+    } else {
+        let imported = import::read(bytes.chain(reader))?;
+        imported.notes.iter().for_each(|note| tell("note", &format!("{name}: {note}")));
+        imported.cases
+    };
+    name_cases(&mut cases, name);
+    Ok(cases)
+}
+
+/// Names the cases that have no id after where they came from.
+pub fn name_cases(cases: &mut [Case], name: &str) {
     let several = cases.len() > 1;
     for (case, number) in cases.iter_mut().zip(1..).filter(|(case, _)| case.id.is_empty()) {
         case.id = if several { format!("{name}-{number}") } else { name.to_string() };
     }
-    Ok(cases)
 }
 
 /// Records refer to their case by id, so a second `conv` becomes `conv#2`.

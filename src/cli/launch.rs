@@ -34,7 +34,7 @@ pub fn on_devices(flags: &RunFlags, mut work: impl FnMut(&mut Runner) -> Result<
     let earlier =
         unfinished.map(|out| Journal::read(out).map(Earlier::from)).transpose()?.unwrap_or_default();
     let torch = torch_settings()?;
-    let log = Log::new(Writer::open(flags.out.as_deref(), flags.json)?, flags.json, earlier);
+    let log = Log::new(Writer::open(flags.out.as_deref(), flags.json)?, flags.json, flags.quiet, earlier);
     stop::catch_signals()?;
     let mut launch =
         Launch { flags, torch, deadline: Deadline::after(flags.time), log, libraries: BTreeSet::new() };
@@ -46,7 +46,7 @@ pub fn on_devices(flags: &RunFlags, mut work: impl FnMut(&mut Runner) -> Result<
     let result = launch.each_device(first, &mut work);
     launch.log.bar.finish_and_clear();
     let ended = launch.log.write(Record::End(End {
-        exit: result.as_ref().map_or_else(Exit::after, |&exit| exit) as u8,
+        exit: result.as_ref().map_or_else(Exit::after, |&exit| exit).code(),
         seconds: start.elapsed().as_secs_f64(),
         stopped: result.as_ref().err().map(|error| format!("{error:#}")).or(launch.log.stopped.clone()),
         libraries: launch.libraries.into_iter().collect(),

@@ -1,7 +1,9 @@
 //! Flags in, exit code out. Each command has a file.
 
 mod bisect;
+mod capture;
 mod flags;
+mod import;
 mod input;
 mod launch;
 mod run;
@@ -35,20 +37,35 @@ enum Command {
     Run(run::Run),
     Sweep(sweep::Sweep),
     Bisect(bisect::Bisect),
+    Import(import::Import),
+    Capture(capture::Capture),
     #[command(hide = true)]
     Worker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Exit {
-    Fine = 0,
-    Failure = 1,
-    BadInput = 2,
-    NoAnswer = 125,
-    Interrupted = 130,
+    Fine,
+    Failure,
+    BadInput,
+    NoAnswer,
+    Interrupted,
+    /// That of a captured program.
+    Program(u8),
 }
 
 impl Exit {
+    fn code(self) -> u8 {
+        match self {
+            Exit::Fine => 0,
+            Exit::Failure => 1,
+            Exit::BadInput => 2,
+            Exit::NoAnswer => 125,
+            Exit::Interrupted => 130,
+            Exit::Program(code) => code,
+        }
+    }
+
     fn after(error: &anyhow::Error) -> Exit {
         match error.downcast_ref() {
             Some(Stop::Interrupted) => Exit::Interrupted,
@@ -74,6 +91,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(run) => run.execute(),
         Command::Sweep(sweep) => sweep.execute(),
         Command::Bisect(bisect) => bisect.execute(),
+        Command::Import(import) => import.execute(),
+        Command::Capture(capture) => capture.execute(),
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),
     }
 }
@@ -86,5 +105,5 @@ pub fn main() -> ExitCode {
         }
         Exit::after(&error)
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.code())
 }

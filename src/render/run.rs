@@ -93,17 +93,22 @@ fn tally(attempts: &[&Attempt]) -> String {
 pub fn closing(cases: usize, trials: &[Trial]) -> String {
     let counting: Vec<&Attempt> =
         trials.iter().map(|trial| &trial.attempt).filter(|attempt| !attempt.swallowed).collect();
-    let mut text =
-        format!("\n{}, {}: {}\n", counted(cases, "case"), counted(counting.len(), "trial"), tally(&counting));
-    for Trial { case, attempt, repro, .. } in trials.iter().filter(|trial| trial.attempt.is_failure()) {
-        let engine =
-            attempt.engine.as_ref().map(|engine| format!(" {}", printable(engine))).unwrap_or_default();
-        text += &format!(
-            "\n{}{engine}: {}\n",
-            bold(&case.id),
-            painted(attempt.outcome, &words::class(&Class::of(attempt)))
-        );
-        text.extend(attempt.message.iter().chain([repro]).map(|line| format!("  {}\n", printable(line))));
-    }
-    text
+    let failures: String = trials.iter().filter(|trial| trial.attempt.is_failure()).map(failure).collect();
+    format!(
+        "\n{}, {}: {}\n{failures}",
+        counted(cases, "case"),
+        counted(counting.len(), "trial"),
+        tally(&counting)
+    )
+}
+
+pub fn failure(Trial { case, attempt, repro, .. }: &Trial) -> String {
+    let engine = attempt.engine.as_ref().map(|engine| format!(" {}", printable(engine))).unwrap_or_default();
+    let details: String =
+        attempt.message.iter().chain([repro]).map(|line| format!("  {}\n", printable(line))).collect();
+    format!(
+        "\n{}{engine}: {}\n{details}",
+        bold(&case.id),
+        painted(attempt.outcome, &words::class(&Class::of(attempt)))
+    )
 }

@@ -49,6 +49,8 @@ pub struct Log {
     writer: Writer,
     /// Standard output carries JSON, so nothing for people goes there.
     json: bool,
+    /// Standard output is not ours at all.
+    quiet: bool,
     pub bar: ProgressBar,
     pub earlier: Earlier,
     /// The records of the search in hand, without its trials.
@@ -58,8 +60,8 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(writer: Writer, json: bool, earlier: Earlier) -> Log {
-        Log { writer, json, bar: ProgressBar::hidden(), earlier, recent: Vec::new(), stopped: None }
+    pub fn new(writer: Writer, json: bool, quiet: bool, earlier: Earlier) -> Log {
+        Log { writer, json, quiet, bar: ProgressBar::hidden(), earlier, recent: Vec::new(), stopped: None }
     }
 
     pub fn start(&mut self) -> Result<()> {
@@ -96,7 +98,7 @@ impl Log {
 
     /// Prints for a person, unless JSON was asked for.
     pub fn show(&self, text: &str) -> Result<()> {
-        if !self.json {
+        if !self.json && !self.quiet {
             self.bar.suspend(|| anstream::stdout().write_all(text.as_bytes()))?;
         }
         Ok(())

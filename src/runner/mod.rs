@@ -6,6 +6,7 @@ pub mod program;
 mod repro;
 pub mod searches;
 mod summary;
+pub mod suspects;
 
 use anyhow::Result;
 

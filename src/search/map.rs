@@ -1,7 +1,7 @@
 //! Maps two axes. A few rows are swept for real. Rows are then added only where two neighbours
 //! disagree: predicted ones where memory explains both neighbours, and real ones elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -52,10 +52,8 @@ fn as_predicted(class: &Class) -> Class {
 /// Fills `rows`, which keeps what was found if the probe fails.
 pub fn map(probe: &mut dyn Probe, [columns, height]: [Extent; 2], rows: &mut Rows) -> Result<()> {
     let parts = if height.is_list { height.len } else { FIRST_ROWS - 1 };
-    for y in grid(height.len, parts) {
-        if !rows.contains_key(&y) {
-            rows.insert(y, run_row(probe, y, columns)?);
-        }
+    for y in grid(height.len, parts).collect::<BTreeSet<_>>() {
+        rows.insert(y, run_row(probe, y, columns)?);
     }
     loop {
         let may_run = rows.values().filter(|row| row.was_run).count() < MAX_REAL_ROWS;

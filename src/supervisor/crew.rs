@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::process::{Heard, Process};
+use super::process::{Lost, Process};
 use crate::case::axis::Limits;
 use crate::journal::{DeviceKind, Platform};
 use crate::stop::{Deadline, Stop};
@@ -34,9 +34,9 @@ pub struct Crew {
 fn ask(process: &mut Process, request: Option<&Request>, deadline: Deadline) -> Result<Event> {
     request.into_iter().for_each(|request| process.send(request));
     let reason = match process.listen(STARTUP, deadline)? {
-        Heard::Event(Event::Unusable(reason)) | Heard::Died(reason) => reason,
-        Heard::Event(event) => return Ok(event),
-        Heard::Silence => "a worker did not start; the driver may be stuck".into(),
+        Ok(Event::Unusable(reason)) | Err(Lost::Died(reason)) => reason,
+        Ok(event) => return Ok(event),
+        Err(Lost::Silent) => "a worker did not start; the driver may be stuck".into(),
     };
     Err(Stop::NoAnswer(reason).into())
 }

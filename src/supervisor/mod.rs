@@ -15,7 +15,7 @@ use crate::case::{Case, Pass};
 use crate::journal::{Attempt, MemoryUse, Outcome, Step};
 use crate::stop::Stop;
 use crate::worker::protocol::{Done, Engines, Event, Job, Position, Request};
-use process::Heard;
+use process::Lost;
 
 pub enum Progress<'a> {
     Starting(&'a Position),
@@ -115,7 +115,7 @@ impl Supervisor {
         let mut announced = None;
         let done = loop {
             let (outcome, message) = match worker.listen(timeout, deadline)? {
-                Heard::Event(Event::At(at)) => {
+                Ok(Event::At(at)) => {
                     position = at;
                     let trial = Some((position.pass, position.engine.clone()));
                     if std::mem::replace(&mut announced, trial) != announced {
@@ -123,7 +123,7 @@ impl Supervisor {
                     }
                     continue;
                 }
-                Heard::Event(Event::Attempt(attempt)) => {
+                Ok(Event::Attempt(attempt)) => {
                     // From here on, a death is not this engine's doing.
                     position.engine = None;
                     observe(Progress::Finished(&attempt))?;
@@ -133,11 +133,11 @@ impl Supervisor {
                     }
                     continue;
                 }
-                Heard::Event(Event::Done(done)) => break done,
-                Heard::Event(Event::Unusable(reason)) => return Err(Stop::NoAnswer(reason).into()),
-                Heard::Event(_) => continue,
-                Heard::Died(how) => (Outcome::Fault, how),
-                Heard::Silence => (
+                Ok(Event::Done(done)) => break done,
+                Ok(Event::Unusable(reason)) => return Err(Stop::NoAnswer(reason).into()),
+                Ok(_) => continue,
+                Err(Lost::Died(how)) => (Outcome::Fault, how),
+                Err(Lost::Silent) => (
                     Outcome::Timeout,
                     format!("no answer within {} (--timeout)", humantime::format_duration(timeout)),
                 ),

@@ -25,11 +25,11 @@ const KEPT_LINES: usize = 3;
 /// When one of these is set, the user wants to read what the libraries print.
 const LOG_VARIABLES: [&str; 2] = ["CUDNN_LOGDEST_DBG", "CUDNN_FRONTEND_LOG_FILE"];
 
-pub enum Heard {
-    Event(Event),
+/// Why a worker gave no event.
+pub enum Lost {
     /// How it ended, and its last words.
     Died(String),
-    Silence,
+    Silent,
 }
 
 pub struct Process {
@@ -74,18 +74,18 @@ impl Process {
         let _ = serde_json::to_string(message).map(|line| self.socket.write_all((line + "\n").as_bytes()));
     }
 
-    pub fn listen(&mut self, timeout: Duration, deadline: Deadline) -> Result<Heard, Stop> {
+    pub fn listen(&mut self, timeout: Duration, deadline: Deadline) -> Result<Result<Event, Lost>, Stop> {
         let start = Instant::now();
         loop {
             deadline.check()?;
             match self.events.recv_timeout(POLL) {
-                Ok(event) => return Ok(Heard::Event(event)),
-                Err(RecvTimeoutError::Timeout) if start.elapsed() >= timeout => return Ok(Heard::Silence),
+                Ok(event) => return Ok(Ok(event)),
+                Err(RecvTimeoutError::Timeout) if start.elapsed() >= timeout => return Ok(Err(Lost::Silent)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     // A scheduler's SIGTERM reaches every process of a job, in no particular order.
                     thread::sleep(POLL);
-                    return deadline.check().map(|()| Heard::Died(self.obituary()));
+                    return deadline.check().map(|()| Err(Lost::Died(self.obituary())));
                 }
             }
         }

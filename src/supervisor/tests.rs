@@ -1,1 +1,106 @@
+//! The supervisor against a scripted worker: a shell script that speaks the protocol.
 
+use serde_json::json;
+
+use super::*;
+use crate::case::testing::case;
+use crate::stop::Deadline;
+use crate::worker::protocol::{Setup, Target};
+
+/// A worker that takes the engines which its job does not list as done. `eng1` runs `defect`.
+fn supervisor(defect: &str, device: &str) -> Supervisor {
+    let ready = json!({"Ready": {"device": {"kind": device, "name": "scripted"}}});
+    let script = format!(
+        r#"read setup; echo '{ready}'
+        report() {{ echo '{{"Attempt":{{"pass":"fwd","engine":"'$engine'","outcome":"'$1'","check":"none","chosen":true}}}}'; }}
+        while read job; do
+            case $job in *WhoElse*) echo '{{"Occupant":"process 7 is using this GPU"}}'; continue;; esac
+            for engine in eng0 eng1 eng2; do
+                case $job in *\"$engine\"*) continue;; esac
+                echo '{{"At":{{"pass":"fwd","step":"execute","engine":"'$engine'"}}}}'
+                if [ $engine = eng1 ]; then {defect}; else report $healthy; fi
+            done
+            echo '{{"Done":{{"memory":{{"tensors":0,"workspace":0,"context":0,"free":0}},"libraries":[],"spoiled":false}}}}'
+        done"#
+    );
+    let healthy = if defect.contains("unsupported") { "unsupported" } else { "ok" };
+    let command = ["sh", "-c", &format!("healthy={healthy}; exec >&0; {script}")].map(Into::into).to_vec();
+    let setup = Setup { target: Target::Cpu, torch: Default::default() };
+    Supervisor::new(Crew::start(command, setup, Deadline::default(), false).unwrap(), Duration::from_secs(2))
+}
+
+fn job(engines: Engines, passes: &str) -> Job {
+    let case = case(&format!(r#"{{"input":[1,1,1],"weight":[1,1,1],"passes":"{passes}"}}"#));
+    Job {
+        case,
+        engines,
+        limits: Default::default(),
+        seed: 0,
+        check: true,
+        done: Vec::new(),
+        upcoming: Vec::new(),
+    }
+}
+
+fn attempts(defect: &str, job: &Job) -> Vec<Attempt> {
+    let mut attempts = Vec::new();
+    let mut collect = |progress: Progress| {
+        if let Progress::Finished(attempt) = progress {
+            attempts.push(attempt.clone());
+        }
+        Ok(())
+    };
+    supervisor(defect, "cpu").run(job, &mut collect).unwrap();
+    attempts
+}
+
+fn outcomes(attempts: &[Attempt]) -> Vec<Outcome> {
+    attempts.iter().map(|attempt| attempt.outcome).collect()
+}
+
+#[test]
+fn an_abort_is_its_engines_fault_and_the_next_engine_runs() {
+    let attempts = attempts("echo 'Cannot load symbol' >&2; kill -ABRT $$", &job(Engines::All, "fwd"));
+    assert_eq!(outcomes(&attempts), [Outcome::Ok, Outcome::Fault, Outcome::Ok]);
+    assert_eq!((attempts[1].engine.as_deref(), attempts[1].step), (Some("eng1"), Some(Step::Execute)));
+    assert_eq!(
+        attempts[1].message.as_deref(),
+        Some("the worker was killed by SIGABRT; it said: Cannot load symbol")
+    );
+    assert_eq!(attempts.iter().map(|attempt| attempt.chosen).collect::<Vec<_>>(), [true, false, false]);
+}
+
+#[test]
+fn a_hang_is_a_timeout_and_the_next_engine_runs() {
+    assert_eq!(
+        outcomes(&attempts("exec sleep 600", &job(Engines::All, "fwd"))),
+        [Outcome::Ok, Outcome::Timeout, Outcome::Ok]
+    );
+}
+
+#[test]
+fn a_worker_that_lost_its_context_is_not_heard_again() {
+    let attempts = attempts("report fault; healthy=error", &job(Engines::All, "fwd"));
+    assert_eq!(outcomes(&attempts), [Outcome::Ok, Outcome::Fault, Outcome::Ok]);
+}
+
+#[test]
+fn a_pass_that_every_engine_declines_is_an_error() {
+    let attempts = attempts("report unsupported", &job(Engines::All, "fwd"));
+    assert_eq!(attempts.last().map(|last| (last.outcome, last.engine.clone())), Some((Outcome::Error, None)));
+}
+
+#[test]
+fn as_pytorch_the_passes_after_a_crash_are_skipped() {
+    let attempts = attempts("exit 3", &job(Engines::Torch, "fwd,wgrad"));
+    assert_eq!(outcomes(&attempts), [Outcome::Ok, Outcome::Fault, Outcome::Skipped]);
+    assert_eq!(attempts[2].pass, Pass::Wgrad);
+}
+
+#[test]
+fn a_card_in_use_is_not_filled() {
+    let mut job = job(Engines::All, "fwd");
+    job.limits.free = Some(0);
+    let error = supervisor("report ok", "gpu").run(&job, &mut |_| Ok(())).unwrap_err().to_string();
+    assert!(error.contains("process 7") && error.contains("--force"), "{error}");
+}

@@ -17,7 +17,7 @@ use crate::device::cpu::{self, Cpu};
 use crate::device::cuda::{Gpu, Libraries, nvml};
 use crate::device::{Device, Failure, Memory, Span, fill_until_free};
 use crate::journal::{Cudnn, DeviceInfo, DeviceKind, Outcome, Platform, Step};
-use crate::torch::Policy;
+use crate::torch::{Policy, dispatch};
 use crate::{locate, text};
 use protocol::{Done, Engines, Event, Job, Position, Request, Setup, Target};
 use rehearsal::Rehearsal;
@@ -124,10 +124,7 @@ impl Worker {
         let (policy, platform) = (&self.policy, &self.platform);
         let mut stage = Stage::new(device, job, policy, free_at_start, send);
         stage.builds_ahead &= rehearsal.is_none();
-        match job.engines {
-            Engines::Torch => as_torch::run(&mut stage, platform.for_torch()),
-            _ => guarded::run(&mut stage, platform.for_torch()),
-        }
+        perform(&mut stage, platform.for_torch());
         Ok(stage.done)
     }
 
@@ -142,6 +139,13 @@ impl Worker {
         }
         fill_until_free(gpu, bytes, &mut self.ballast);
         Ok(gpu.free_bytes())
+    }
+}
+
+fn perform(stage: &mut Stage, platform: Option<dispatch::Platform>) {
+    match stage.job.engines {
+        Engines::Torch => as_torch::run(stage, platform),
+        _ => guarded::run(stage, platform),
     }
 }
 

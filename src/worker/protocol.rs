@@ -25,8 +25,9 @@ pub struct Setup {
     pub torch: torch::Settings,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Engines {
+    #[default]
     Torch,
     All,
     Pinned(Tag),

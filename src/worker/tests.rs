@@ -1,1 +1,245 @@
+//! Both ways of running, on a CPU device with scripted defects.
 
+use proptest::prelude::*;
+
+use super::*;
+use crate::case::axis::Limits;
+use crate::case::testing::{case, seeded, small_case};
+use crate::case::{Case, Conv, Operand, Pass};
+use crate::check::{Data, Differences};
+use crate::device::{Buffers, Content, Heuristic, Offer, Side, Tag, Timing};
+use crate::journal::{Attempt, Check};
+use crate::text::MIB;
+
+const LAYER: &str = r#"{"input":[2,4,9,9],"weight":[4,4,3,3]}"#;
+
+/// Runs after eng1 has computed the right result.
+type Defect = fn(&mut Cpu, &Conv, &Buffers) -> Result<(), Failure>;
+
+struct Scripted {
+    cpu: Cpu,
+    defect: Defect,
+    handle_bytes: u64,
+    sides: Vec<Side>,
+}
+
+impl Scripted {
+    fn new(defect: Defect) -> Scripted {
+        Scripted { cpu: Cpu::new(100 * MIB), defect, handle_bytes: 0, sides: Vec::new() }
+    }
+
+    fn healthy() -> Scripted {
+        Scripted::new(|_, _, _| Ok(()))
+    }
+}
+
+impl Memory for Scripted {
+    fn free_bytes(&mut self) -> u64 {
+        self.cpu.free_bytes()
+    }
+    fn allocate(&mut self, bytes: u64) -> Result<Span, Failure> {
+        self.cpu.allocate(bytes)
+    }
+    fn release(&mut self, span: Span) {
+        self.cpu.release(span);
+    }
+}
+
+impl Device for Scripted {
+    fn allocate_guarded(&mut self, bytes: u64) -> Result<Span, Failure> {
+        self.cpu.allocate_guarded(bytes + 1)
+    }
+    fn use_handle(&mut self, side: Side) -> Result<(), Failure> {
+        if !self.sides.contains(&side) {
+            self.cpu
+                .allocate(self.handle_bytes)
+                .map_err(|_| Failure::new(Outcome::Error, "no room for a handle"))?;
+            self.sides.push(side);
+        }
+        Ok(())
+    }
+    fn handle_cost(&self, side: Side, as_fresh: bool) -> u64 {
+        if as_fresh || !self.sides.contains(&side) { self.handle_bytes } else { 0 }
+    }
+    fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
+        self.cpu.offers(conv, heuristic)
+    }
+    fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure> {
+        self.cpu.build(conv, tag)
+    }
+    fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure> {
+        self.cpu.execute(conv, tag, buffers)?;
+        if tag.index == 1 {
+            (self.defect)(&mut self.cpu, conv, buffers)?;
+        }
+        Ok(Timing { ms: [3.0, 2.0, 1.0][tag.index as usize], cold: false })
+    }
+    fn fill(&mut self, span: Span, content: Content) -> Result<(), Failure> {
+        self.cpu.fill(span, content)
+    }
+    fn count_changed(&mut self, spans: &[(Span, Content)]) -> Result<Vec<u64>, Failure> {
+        self.cpu.count_changed(spans)
+    }
+    fn compare(&mut self, conv: &Conv, data: &Data, result: Span) -> Result<Differences, Failure> {
+        self.cpu.compare(conv, data, result)
+    }
+    fn drop_reference(&mut self) {}
+}
+
+fn job(case: Case, engines: Engines) -> Job {
+    Job {
+        case,
+        engines,
+        limits: Limits::default(),
+        seed: 0,
+        check: true,
+        done: Vec::new(),
+        upcoming: Vec::new(),
+    }
+}
+
+fn attempts(device: &mut dyn Device, job: &Job) -> Vec<Attempt> {
+    let mut attempts = Vec::new();
+    let mut collect = |event| {
+        if let Event::Attempt(attempt) = event {
+            attempts.push(attempt);
+        }
+    };
+    let policy = Policy { settings: Default::default(), cudnn_version: 0 };
+    perform(&mut Stage::new(device, job, &policy, 0, &mut collect), None);
+    attempts
+}
+
+fn brief(attempts: &[Attempt]) -> Vec<String> {
+    let line = |attempt: &Attempt| {
+        let mark = if attempt.swallowed { " swallowed" } else { "" };
+        format!("{} {} {}{mark}", attempt.pass, attempt.engine.as_deref().unwrap_or("-"), attempt.outcome)
+    };
+    attempts.iter().map(line).collect()
+}
+
+fn overwrite(cpu: &mut Cpu, address: u64, bytes: u64) -> Result<(), Failure> {
+    cpu.bytes(Span { address, bytes }).fill(0x42);
+    Ok(())
+}
+
+#[test]
+fn each_kind_of_damage_is_named_and_blamed_on_its_engine_alone() {
+    let table: [(Defect, &str); 6] = [
+        (
+            |cpu, _, at| overwrite(cpu, at.tensor(Operand::Y).address + 4 * 8, 4),
+            "1 of 392 values are wrong; the first, at [0, 0, 1, 1]",
+        ),
+        (|cpu, _, at| cpu.fill(at.tensor(Operand::Y), Content::Poison), "392 are NaN"),
+        (
+            |cpu, _, at| overwrite(cpu, at.tensor(Operand::Y).end(), 3),
+            "it overwrote 3 bytes after the output",
+        ),
+        (
+            |cpu, _, at| overwrite(cpu, at.workspace.address - 2, 2),
+            "it overwrote 2 bytes before the workspace",
+        ),
+        (|cpu, _, at| overwrite(cpu, at.tensor(Operand::X).address, 8), "it overwrote 2 values of the input"),
+        (
+            |cpu, _, at| overwrite(cpu, at.tensor(Operand::W).address - 1, 1),
+            "it overwrote 1 bytes before the weight",
+        ),
+    ];
+    for (defect, expected) in table {
+        let attempts = attempts(&mut Scripted::new(defect), &job(case(LAYER), Engines::All));
+        assert_eq!(brief(&attempts), ["fwd eng1 wrong", "fwd eng2 ok", "fwd eng0 ok"], "{expected}");
+        assert!(attempts[0].message.as_ref().unwrap().contains(expected), "{:?}", attempts[0].message);
+    }
+}
+
+#[test]
+fn tensors_have_exactly_the_alignment_asked_for() {
+    let defect: Defect = |_, conv, at| {
+        assert!(at.tensors.iter().all(|span| span.address % (2 * conv.alignment) == conv.alignment));
+        Ok(())
+    };
+    for (engines, alignment) in [(Engines::All, 4), (Engines::All, 256), (Engines::Torch, 16)] {
+        let attempts = attempts(&mut Scripted::new(defect), &job(Case { alignment, ..case(LAYER) }, engines));
+        assert_eq!(brief(&attempts)[0], "fwd eng1 ok");
+    }
+}
+
+#[test]
+fn pytorch_swallows_an_error_but_not_a_fault() {
+    let forward = job(Case { passes: vec![Pass::Fwd], ..case(LAYER) }, Engines::Torch);
+    let erring = attempts(&mut Scripted::new(|_, _, _| Err(Failure::new(Outcome::Error, ""))), &forward);
+    assert_eq!(brief(&erring), ["fwd eng1 error swallowed", "fwd eng2 ok"]);
+    assert!(erring[1].chosen);
+    let faulting = attempts(
+        &mut Scripted::new(|_, _, _| Err(Failure::new(Outcome::Fault, ""))),
+        &job(case(LAYER), Engines::Torch),
+    );
+    assert_eq!(brief(&faulting), ["fwd eng1 fault"]);
+}
+
+#[test]
+fn a_benchmark_search_keeps_the_fastest() {
+    let searched = job(Case { benchmark: true, passes: vec![Pass::Wgrad], ..case(LAYER) }, Engines::Torch);
+    let attempts = attempts(&mut Scripted::healthy(), &searched);
+    assert_eq!(
+        brief(&attempts),
+        ["wgrad eng1 ok swallowed", "wgrad eng2 ok swallowed", "wgrad eng0 ok swallowed", "wgrad eng2 ok"]
+    );
+    assert_eq!((attempts[3].chosen, attempts[3].check), (true, Check::Exact));
+}
+
+#[test]
+fn each_handle_needs_room_of_its_own_and_a_rehearsal_knows_it() {
+    let table =
+        [(9, Pass::Fwd, Some(Step::Handle)), (17, Pass::Dgrad, Some(Step::Handle)), (33, Pass::Wgrad, None)];
+    for (free, pass, step) in table {
+        let squeezed = Job {
+            limits: Limits { free: Some(free * MIB), ..Limits::default() },
+            check: false,
+            ..job(case(LAYER), Engines::Torch)
+        };
+        let device = || Scripted { handle_bytes: 10 * MIB, ..Scripted::healthy() };
+        let real = attempts(&mut device(), &squeezed);
+        assert_eq!(real.last().map(|last| (last.pass, last.step)), Some((pass, step)));
+        assert_eq!(brief(&attempts(&mut Rehearsal::new(&mut device(), 0, true), &squeezed)), brief(&real));
+    }
+}
+
+#[test]
+fn with_no_plan_left_the_error_is_pytorchs() {
+    let mut device = Scripted::healthy();
+    let rules = (0..3)
+        .map(|engine| format!(r#"{{"operation":"ConvFwd","engine":{engine}}}"#))
+        .collect::<Vec<_>>()
+        .join(",");
+    let errata = crate::torch::errata::parse(&format!(r#"{{"version":1,"rules":[{rules}]}}"#)).ok();
+    let policy = Policy { settings: crate::torch::Settings { errata, mode_b: false }, cudnn_version: 0 };
+    let mut events = Vec::new();
+    perform(
+        &mut Stage::new(&mut device, &job(case(LAYER), Engines::Torch), &policy, 0, &mut |event| {
+            events.push(event)
+        }),
+        None,
+    );
+    let Some(Event::Attempt(last)) = events.pop() else { panic!("no attempt") };
+    assert_eq!(
+        (last.outcome, last.message.unwrap().as_str()),
+        (Outcome::Error, "GET was unable to find an engine to execute this computation")
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    /// The engines compute from `Gemm`, so this proves its tables against the direct reference.
+    #[test]
+    fn every_cpu_engine_is_exact_and_frees_all_that_it_took(case in small_case()) {
+        let mut cpu = Cpu::new(100 * MIB);
+        let guarded = Pass::ALL.iter().map(|&pass| job(Case { passes: vec![pass], ..case.clone() }, Engines::All));
+        for job in guarded.chain([job(case.clone(), Engines::Torch)]) {
+            let attempts = attempts(&mut cpu, &job);
+            prop_assert_eq!(attempts.iter().filter(|attempt| attempt.is_success() && attempt.check == Check::Exact).count(), 3);
+            prop_assert_eq!(cpu.free_bytes(), 100 * MIB);
+        }
+    }
+}

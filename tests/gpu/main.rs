@@ -1,6 +1,7 @@
 //! Acceptance tests on a Hopper GPU, with PyTorch as the witness. See docs/testing.md.
 
 mod boundaries;
+mod capture;
 mod engines;
 #[path = "../support/mod.rs"]
 mod support;

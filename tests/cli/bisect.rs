@@ -1,0 +1,122 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::{Ran, number, run};
+use crate::{THIN, TINY};
+
+#[test]
+fn both_sides_of_the_edge_hold_and_the_tightest_case_is_named() {
+    let boundary = run("bisect --device cpu --json --over batch --memory 32MiB", &[THIN])
+        .exits(0)
+        .records("boundary")
+        .remove(0);
+    let [last_ok, first_bad, recommended] =
+        ["last_ok", "first_bad", "recommended"].map(|key| number(&boundary[key]));
+    assert!(first_bad == last_ok + 1 && recommended < last_ok);
+    for (batch, code) in [(last_ok, 0), (first_bad, 1)] {
+        run(&format!("run --device cpu --memory 32MiB --set batch={batch}"), &[THIN]).exits(code);
+    }
+    let wide = THIN.replace("thin", "wide").replace("256]", "512]");
+    let shown = run("bisect --device cpu --over batch --memory 32MiB", &[THIN, &wide]).exits(0).stdout;
+    assert!(shown.contains("The case that binds is wide") && shown.contains("one layer alone"), "{shown}");
+}
+
+#[test]
+fn for_memory_the_answer_is_the_least() {
+    let boundary = run("bisect --device cpu --json --over memory --set batch=20", &[THIN])
+        .exits(0)
+        .records("boundary")
+        .remove(0);
+    // Four tensors of 10 MiB, and one segment for the weight and its gradient.
+    assert_eq!(json!([boundary["last_ok"], boundary["first_bad"]]), json!([42 << 20, 41 << 20]));
+}
+
+#[test]
+fn the_workspace_at_which_the_engine_changes_is_named() {
+    let boundary = run("bisect --device cpu --json --over workspace --pass fwd", &[TINY])
+        .exits(0)
+        .records("boundary")
+        .remove(0);
+    // 16 rows of 18 floats are 1152 bytes.
+    assert_eq!(
+        json!([
+            boundary["last_ok"],
+            boundary["slowdown"]["last_roomy"],
+            boundary["slowdown"]["first_squeezed"]
+        ]),
+        json!([0, 2048, 1024])
+    );
+}
+
+#[test]
+fn the_end_of_valid_shapes_is_not_a_failure() {
+    let boundary =
+        run("bisect --device cpu --json --over kernel", &[TINY]).exits(0).records("boundary").remove(0);
+    assert_eq!(
+        json!([boundary["last_ok"], boundary["first_bad"], boundary["outcome"]]),
+        json!([6, null, "skipped"])
+    );
+}
+
+#[test]
+fn a_case_that_never_works_is_a_failure() {
+    run("bisect --device cpu --over batch --memory 1MiB", &[THIN]).exits(1);
+}
+
+/// Bisects a shell script, which gets the value as `$0`.
+fn bisect_script(words: &str, script: &str) -> (Ran, tempfile::TempDir) {
+    let logs = tempfile::tempdir().unwrap();
+    (
+        run(
+            &format!("bisect {words} --logs"),
+            &[logs.path().to_str().unwrap(), "--", "sh", "-c", script, "{}"],
+        ),
+        logs,
+    )
+}
+
+#[test]
+fn a_program_is_bisected_under_any_axis_name_and_its_output_is_kept() {
+    let script = "[ $0 -le 37 ] || { echo 'torch.OutOfMemoryError: CUDA out of memory.' >&2; exit 1; }";
+    for over in ["seq-len=1..512", "seq-len"] {
+        let (ran, logs) = bisect_script(&format!("--json --over {over}"), script);
+        let boundary = ran.exits(0).records("boundary").remove(0);
+        assert_eq!(
+            json!([boundary["axis"], boundary["last_ok"], boundary["first_bad"], boundary["outcome"]]),
+            json!(["seq-len", 37, 38, "oom"])
+        );
+        assert!(
+            fs::read_to_string(logs.path().join("seq-len-38-run1.log")).unwrap().contains("out of memory")
+        );
+    }
+}
+
+#[test]
+fn a_cudnn_error_is_told_from_a_lack_of_memory() {
+    let (ran, _logs) = bisect_script(
+        "--over batch=1..64",
+        "[ $0 -le 9 ] || { echo 'cuDNN error: CUDNN_STATUS_INTERNAL_ERROR'; exit 1; }",
+    );
+    let shown = ran.exits(0).stdout;
+    assert!(shown.contains("batch 10: error: CUDNN_STATUS_INTERNAL_ERROR"), "{shown}");
+}
+
+#[test]
+fn an_unrelated_crash_stops_the_search_and_is_shown() {
+    let (ran, _logs) =
+        bisect_script("--json --over batch=1..64", "[ $0 -le 9 ] || { echo \"KeyError: 'lr'\"; exit 1; }");
+    let ran = ran.exits(125);
+    assert!(ran.stderr.contains("KeyError") && ran.records("boundary").is_empty(), "{}", ran.stderr);
+}
+
+#[test]
+fn a_timeout_ends_the_whole_process_group() {
+    let (ran, logs) = bisect_script("--over batch=1..2 --timeout 1s", "sleep 600 & echo $!; wait");
+    assert!(ran.exits(125).stderr.contains("--timeout-passes"));
+    let sleeper = fs::read_to_string(logs.path().join("batch-1-run1.log")).unwrap();
+    assert!(!crate::processes::is_running(sleeper.trim().parse().unwrap()));
+    let (ran, _logs) =
+        bisect_script("--json --over batch=1..2 --timeout 200ms --timeout-passes", "exec sleep 600");
+    assert_eq!(ran.exits(0).records("boundary")[0]["last_ok"], 2);
+}

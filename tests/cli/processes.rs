@@ -1,0 +1,100 @@
+//! Signals, sent to the real supervisor and its real worker.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, ChildStdout, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::TINY;
+use crate::support::{convprobe, records, run};
+
+/// Takes minutes on the CPU, in little memory.
+const SLOW: &str = r#"{"id":"slow","input":[64,64,64,64],"weight":[64,64,15,15],"passes":["fwd"]}"#;
+
+fn stat(pid: i32) -> Vec<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit(')').next().unwrap().split_whitespace().map(String::from).collect()
+}
+
+pub fn is_running(pid: i32) -> bool {
+    stat(pid).first().is_some_and(|state| state != "Z")
+}
+
+fn signal(pid: i32, signal: Signal) {
+    kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
+}
+
+struct Busy {
+    supervisor: Child,
+    worker: i32,
+    output: BufReader<ChildStdout>,
+    journal: String,
+}
+
+impl Busy {
+    /// Returns once the slow case is on its engine. A quick case follows it.
+    fn start(flags: &str) -> Busy {
+        let mut command =
+            convprobe(&format!("run --device cpu --json --engines eng0 {flags}"), &[SLOW, TINY]);
+        let mut supervisor = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let (mut output, mut journal) = (BufReader::new(supervisor.stdout.take().unwrap()), String::new());
+        while !journal.contains(r#""engine":"eng0""#) {
+            assert!(output.read_line(&mut journal).unwrap() > 0);
+        }
+        let pids =
+            fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let worker =
+            pids.into_iter().find(|&pid| stat(pid).get(1) == Some(&supervisor.id().to_string())).unwrap();
+        Busy { supervisor, worker, output, journal }
+    }
+
+    fn finish(mut self) -> (Option<i32>, String) {
+        self.output.read_to_string(&mut self.journal).unwrap();
+        (self.supervisor.wait().unwrap().code(), self.journal)
+    }
+}
+
+#[test]
+fn an_interruption_leaves_a_whole_journal_and_no_worker() {
+    for sent in [Signal::INT, Signal::TERM] {
+        let busy = Busy::start("");
+        let worker = busy.worker;
+        signal(busy.supervisor.id() as i32, sent);
+        let (code, journal) = busy.finish();
+        assert_eq!((code, &records(&journal, "end")[0]["stopped"]), (Some(130), &json!("interrupted")));
+        assert!(records(&journal, "trial").is_empty() && !is_running(worker));
+    }
+}
+
+#[test]
+fn a_worker_dies_with_its_supervisor() {
+    let busy = Busy::start("");
+    let worker = busy.worker;
+    signal(busy.supervisor.id() as i32, Signal::KILL);
+    busy.finish();
+    assert!((0..1000).any(|_| {
+        sleep(Duration::from_millis(10));
+        !is_running(worker)
+    }));
+}
+
+#[test]
+fn a_dead_or_stuck_worker_is_a_result_and_the_run_goes_on() {
+    for (sent, outcome) in [(Signal::ABORT, "fault"), (Signal::STOP, "timeout")] {
+        let busy = Busy::start("--timeout 3s");
+        signal(busy.worker, sent);
+        let (code, journal) = busy.finish();
+        let outcomes: Vec<_> =
+            records(&journal, "trial").iter().map(|trial| trial["outcome"].clone()).collect();
+        assert_eq!((code, json!(outcomes)), (Some(1), json!([outcome, "ok", "ok", "ok"])));
+    }
+}
+
+#[test]
+fn running_out_of_time_is_no_answer() {
+    assert!(run("run --device cpu --time 1s", &[TINY, SLOW]).exits(125).stderr.contains("--time ran out"));
+}
