@@ -53,7 +53,9 @@ impl Run {
                 }
                 ran
             });
-            runner.log.show(&render::run::closing(finished, &trials))?;
+            if finished > 0 {
+                runner.log.show(&render::run::closing(finished, &trials))?;
+            }
             let any = |test: fn(&Trial) -> bool| trials.iter().any(test);
             launch::conclude(
                 runner,

@@ -25,7 +25,7 @@ fn letters(outcome: Outcome) -> [char; 2] {
 
 type Interval = (f64, f64);
 
-/// The outcome at a cell's centre, unless something worse than a lack of memory touches the cell:
+/// The outcome at a cell's centre, unless something worse than a lack of memory lies in the cell:
 /// a narrow island must not vanish. Also whether a run in the cell had that outcome.
 fn cell(
     view: &SearchView,
@@ -34,8 +34,8 @@ fn cell(
     x: Interval,
     y: Interval,
 ) -> Option<(Outcome, bool)> {
-    let touches = |a: Interval, b: Interval| a.0 < b.1 - 1e-12 && b.0 < a.1 - 1e-12;
     let holds_centre = |a: Interval, b: Interval| (a.0..a.1).contains(&b.0.midpoint(b.1));
+    let touches = |a, b| holds_centre(a, b) || holds_centre(b, a);
     let outcomes = view.regions.iter().filter_map(|region| {
         let (width, height) = (across.span(region)?, up.map_or(Some((0.0, 1.0)), |up| up.span(region))?);
         let outcome = region.class.outcome;

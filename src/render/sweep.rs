@@ -59,30 +59,38 @@ fn outcomes(view: &SearchView, verbose: bool) -> String {
 }
 
 fn engines(view: &SearchView, axis: Axis, verbose: bool) -> String {
-    let mut lines = String::new();
-    for pass in Pass::ALL {
-        let working = view.regions.iter().filter(|region| region.class.outcome == Outcome::Ok);
-        let mut starts: Vec<_> =
-            working.filter_map(|region| Some((region.engines.get(pass)?, &region.from[&axis]))).collect();
-        starts.dedup_by_key(|(engine, _)| *engine);
-        let shown = if verbose { starts.len() } else { MAX_ENGINE_CHANGES };
-        let mut changes: Vec<String> = starts
-            .iter()
-            .map(|(engine, from)| format!("{} from {}", printable(engine), words::value(axis, from)))
-            .collect();
-        if changes.len() > shown {
-            let hidden = changes.len() - shown;
-            changes.splice(shown / 2..shown / 2 + hidden, [format!("… {hidden} more (see --verbose) …")]);
-        }
-        if !changes.is_empty() {
-            lines += &format!("    {pass:<5}  {}\n", changes.join(", "));
-        }
-    }
+    let lines: String = Pass::ALL
+        .iter()
+        .filter_map(|pass| Some(format!("    {pass:<5}  {}\n", engine_changes(view, axis, *pass, verbose)?)))
+        .collect();
     if lines.is_empty() {
         lines
     } else {
         format!("\n  Engines (changes between runs are predicted from the heuristics):\n{lines}")
     }
+}
+
+/// Each change, or where the heuristics keep flipping, the span of each engine.
+fn engine_changes(view: &SearchView, axis: Axis, pass: Pass, verbose: bool) -> Option<String> {
+    let working = view.regions.iter().filter(|region| region.class.outcome == Outcome::Ok);
+    let chosen: Vec<(String, &Region)> =
+        working.filter_map(|&region| Some((printable(region.engines.get(&pass)?), region))).collect();
+    let stretches: Vec<&[(String, &Region)]> = chosen.chunk_by(|a, b| a.0 == b.0).collect();
+    let mut parts = Vec::new();
+    for (place, stretch) in stretches.iter().enumerate() {
+        let (engine, from) = (&stretch[0].0, &stretch[0].1.from[&axis]);
+        if verbose || stretches.len() <= MAX_ENGINE_CHANGES {
+            parts.push(format!("{engine} from {}", words::value(axis, from)));
+        } else if stretches[..place].iter().all(|earlier| earlier[0].0 != *engine) {
+            let (_, last) = chosen.iter().rfind(|(other, _)| other == engine)?;
+            let span = words::range(axis, from, &last.to[&axis]);
+            parts.push(match stretches.iter().filter(|other| other[0].0 == *engine).count() {
+                1 => format!("{engine} at {span}"),
+                count => format!("{engine} at {count} stretches of {span}"),
+            });
+        }
+    }
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 /// One line to repeat each kind of failure that is more than a lack of memory.

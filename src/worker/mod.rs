@@ -125,7 +125,8 @@ impl Worker {
         let mut stage = Stage::new(device, job, policy, free_at_start, send);
         stage.builds_ahead &= rehearsal.is_none();
         perform(&mut stage, platform.for_torch());
-        Ok(stage.done)
+        // A rehearsal executes nothing, so its errors leave nothing behind.
+        Ok(Done { spoiled: stage.done.spoiled && rehearsal.is_none(), ..stage.done })
     }
 
     fn leave(&mut self, bytes: u64) -> Result<u64> {

@@ -72,7 +72,9 @@ def logged_plans(case):
 
 def hold_all_but(free):
     while (excess := torch.cuda.mem_get_info()[0] - free) > 0:
-        torch.cuda.caching_allocator_alloc(excess - (64 << 20) if excess > 128 << 20 else max(excess, 10 << 20))
+        torch.cuda.caching_allocator_alloc(
+            excess - (64 << 20) if excess > 128 << 20 else max(excess, 10 << 20)
+        )
 
 
 def answer_plans():
