@@ -3,8 +3,9 @@
 import sys
 import time
 
-import torch
 import torchvision
+
+import torch
 
 torch.backends.cudnn.benchmark = True
 with torch.device("cuda"):

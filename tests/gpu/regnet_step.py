@@ -2,8 +2,9 @@
 
 import sys
 
-import torch
 import torchvision
+
+import torch
 
 batch = int(sys.argv[1])
 with torch.device("cuda"):

@@ -18,7 +18,7 @@ import time
 
 os.environ.update(CUDNN_FRONTEND_LOG_INFO=str(int(sys.argv[1] == "plans")), CUDNN_FRONTEND_LOG_FILE="stderr")
 
-import torch  # noqa: E402
+import torch
 
 FORK = multiprocessing.get_context("fork")
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
@@ -100,7 +100,9 @@ def plain_bisection(free):
     good, bad, start = 0, 8192, time.monotonic()
     while bad - good > 1:
         batch = (good + bad) // 2
-        trial = subprocess.run([sys.executable, "benches/snippet.py", str(batch)], capture_output=True)
+        trial = subprocess.run(
+            [sys.executable, "benches/snippet.py", str(batch)], check=False, capture_output=True
+        )
         good, bad = (batch, bad) if trial.returncode == 0 else (good, batch)
     print(json.dumps({"largest": good, "seconds": time.monotonic() - start}))
 
