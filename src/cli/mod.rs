@@ -1,6 +1,7 @@
 //! Flags in, exit code out. Each command has a file.
 
 mod bisect;
+mod explain;
 mod flags;
 mod input;
 mod launch;
@@ -35,6 +36,7 @@ enum Command {
     Run(run::Run),
     Sweep(sweep::Sweep),
     Bisect(bisect::Bisect),
+    Explain(explain::Explain),
     #[command(hide = true)]
     Worker,
 }
@@ -74,6 +76,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(run) => run.execute(),
         Command::Sweep(sweep) => sweep.execute(),
         Command::Bisect(bisect) => bisect.execute(),
+        Command::Explain(explain) => explain.execute(),
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),
     }
 }

@@ -1,6 +1,7 @@
 //! Turns records into something to read. Nothing here runs anything.
 
 pub mod bisect;
+pub mod explain;
 mod picture;
 pub mod run;
 pub mod sweep;

@@ -1,0 +1,49 @@
+use std::io::Write;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::flags::CaseFlags;
+use super::{Exit, input, tell};
+use crate::case::axis::Limits;
+use crate::diagnose::known;
+use crate::render::explain::{self, Caveat, Explanation};
+
+/// Without a GPU: sizes, work, integer limits, and the known defects that a case resembles
+#[derive(Args)]
+#[command(after_help = r#"Examples:
+  convprobe explain '{"input": [1, 64, 256, 256, 4], "weight": [64, 64, 3, 3, 3], "padding": 1}'
+  convprobe explain layers --id regnet-1x1 --set batch=8192
+  convprobe explain defects --json"#)]
+pub struct Explain {
+    /// Print JSON Lines instead of tables
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cases: CaseFlags,
+}
+
+impl Explain {
+    pub fn execute(self) -> Result<Exit> {
+        let (cases, limits): (Vec<_>, Vec<_>) =
+            input::load(&self.cases, Limits::default())?.into_iter().unzip();
+        if limits.iter().any(|limits| *limits != Limits::default()) {
+            tell("note", "`explain` ignores memory limits; `bisect` finds what fits");
+        }
+        let (mut out, shapeless) = (anstream::stdout().lock(), known::shapeless(&cases));
+        if self.json {
+            for case in &cases {
+                writeln!(out, "{}", serde_json::to_string(&Explanation::of(case))?)?;
+            }
+            for defect in shapeless {
+                writeln!(out, "{}", serde_json::to_string(&Caveat { defect })?)?;
+            }
+        } else {
+            for case in &cases {
+                write!(out, "{}", Explanation::of(case).show())?;
+            }
+            write!(out, "{}", explain::closing(&shapeless))?;
+        }
+        Ok(Exit::Fine)
+    }
+}
