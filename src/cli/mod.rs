@@ -5,6 +5,7 @@ mod explain;
 mod flags;
 mod input;
 mod launch;
+mod report;
 mod run;
 mod sweep;
 
@@ -37,6 +38,7 @@ enum Command {
     Sweep(sweep::Sweep),
     Bisect(bisect::Bisect),
     Explain(explain::Explain),
+    Report(report::Report),
     #[command(hide = true)]
     Worker,
 }
@@ -77,6 +79,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Sweep(sweep) => sweep.execute(),
         Command::Bisect(bisect) => bisect.execute(),
         Command::Explain(explain) => explain.execute(),
+        Command::Report(report) => report.execute(),
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod bisect;
 pub mod explain;
+pub mod html;
 mod picture;
 pub mod run;
 pub mod sweep;

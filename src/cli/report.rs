@@ -1,0 +1,102 @@
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::{Exit, tell};
+use crate::journal::{Boundary, Journal, Trial};
+use crate::render::html::outline::{Outline, Section};
+use crate::render::{self, bold};
+use crate::text::printable;
+
+/// Show journals again, in the terminal or as one page that works offline
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  convprobe sweep layers --id regnet-1x1 --over batch=1..8192 --memory 12GiB --out batch.jsonl
+  convprobe report batch.jsonl --html batch.html
+  convprobe report before.jsonl after.jsonl
+
+Exits 0 whatever the results were, and 125 if a journal has no end.")]
+pub struct Report {
+    /// Files written by --out
+    #[arg(required = true, value_name = "JOURNAL")]
+    journals: Vec<PathBuf>,
+
+    /// Write a self-contained page to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Show every engine and every region in the terminal
+    #[arg(long, short, conflicts_with = "html")]
+    verbose: bool,
+}
+
+impl Report {
+    pub fn execute(self) -> Result<Exit> {
+        let journals = self.journals.iter().map(|path| Journal::read(path)).collect::<Result<Vec<_>>>()?;
+        let outlines = self.journals.iter().zip(&journals).map(|(path, journal)| {
+            let name = path.display().to_string();
+            Outline::new(name.clone(), journal).context(name)
+        });
+        let outlines = outlines.collect::<Result<Vec<_>>>()?;
+        match &self.html {
+            Some(path) => {
+                write_page(path, &outlines).with_context(|| format!("--html {}", path.display()))?
+            }
+            None => {
+                let texts: Vec<String> = outlines.iter().map(|outline| self.for_terminal(outline)).collect();
+                anstream::stdout().write_all(texts.join("\n").as_bytes())?;
+            }
+        }
+        for (outline, notice) in
+            outlines.iter().filter_map(|outline| Some((outline, outline.notice.as_ref()?)))
+        {
+            tell("warning", &format!("{}: {}", outline.name, notice.lines().join("\n")));
+        }
+        let all_ended = journals.iter().all(|journal| journal.end().is_some());
+        Ok(if all_ended { Exit::Fine } else { Exit::NoAnswer })
+    }
+
+    fn for_terminal(&self, outline: &Outline) -> String {
+        let sections = outline.sections.iter().map(|section| {
+            let platform = printable(&section.environment.platform.summary());
+            let caveat = section.caveat().map(|caveat| format!("{caveat}\n")).unwrap_or_default();
+            format!(
+                "{}: {platform}\n{caveat}{}{}",
+                bold(&outline.name),
+                self.searches(section),
+                self.cases(section)
+            )
+        });
+        sections.collect::<Vec<_>>().join("\n")
+    }
+
+    fn searches(&self, section: &Section) -> String {
+        let shown = section.searches.iter().map(|(view, _)| match section.is_bisection() {
+            true => render::bisect::show(view),
+            false => render::sweep::show(view, self.verbose),
+        });
+        let edges: Vec<Boundary> = section.edges_of_layers();
+        let binding = edges.first().map(|first| render::bisect::binding(first.axis, &edges));
+        shown.chain(binding).collect()
+    }
+
+    fn cases(&self, section: &Section) -> String {
+        let (mut text, mut trials) = (String::new(), Vec::<Trial>::new());
+        for of_case in &section.cases {
+            let first = trials.len();
+            trials.extend(of_case.iter().copied().cloned());
+            text += &render::run::case(&trials[first].case, &trials[first..], self.verbose);
+        }
+        if trials.is_empty() { text } else { text + &render::run::closing(section.cases.len(), &trials) }
+    }
+}
+
+fn write_page(path: &Path, outlines: &[Outline]) -> Result<()> {
+    // Judging by content covers the inputs under any name, and `--html *.jsonl` too.
+    ensure!(!path.is_file() || Journal::read(path).is_err(), "it holds a journal; choose another name");
+    Ok(fs::write(path, render::html::page(outlines)?)?)
+}

@@ -1,0 +1,142 @@
+//! A journal sorted into devices, searches and cases, and checked so that it can be drawn.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::journal::{Boundary, Coordinates, DeviceKind, End, Environment, Journal, Record, Trial};
+use crate::render::view::SearchView;
+use crate::render::words;
+
+/// Beyond any search, and small enough that laying out an axis never overflows.
+const MAX_VALUE: u64 = 1 << 62;
+
+pub struct Outline<'a> {
+    pub name: String,
+    pub end: Option<&'a End>,
+    pub notice: Option<Notice>,
+    pub sections: Vec<Section<'a>>,
+}
+
+/// Says that a journal holds less than its command set out to do.
+pub struct Notice {
+    pub title: &'static str,
+    pub reason: String,
+    pub last_start: Option<String>,
+}
+
+/// What ran on one device.
+pub struct Section<'a> {
+    pub environment: &'a Environment,
+    /// Each search with its trials.
+    pub searches: Vec<(SearchView<'a>, Vec<&'a Trial>)>,
+    /// The trials of each case outside a search. None is empty.
+    pub cases: Vec<Vec<&'a Trial>>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn new(name: String, journal: &'a Journal) -> Result<Outline<'a>> {
+        let records: Vec<&Record> = journal.records().collect();
+        let devices = records.chunk_by(|_, next| !matches!(next, Record::Environment(_)));
+        let sections = devices.map(Section::new).collect::<Result<_>>()?;
+        Ok(Outline { name, end: journal.end(), notice: Notice::of(journal), sections })
+    }
+}
+
+impl Notice {
+    fn of(journal: &Journal) -> Option<Notice> {
+        let (title, reason) = match journal.end() {
+            Some(end) => ("The command stopped early", end.stopped.clone()?),
+            None => (
+                "The journal has no end",
+                "The command is still running, or was killed, or the machine went down.".into(),
+            ),
+        };
+        let starts = journal.records().filter_map(|record| match record {
+            Record::Start(start) => Some(start),
+            _ => None,
+        });
+        Some(Notice { title, reason, last_start: starts.last().map(words::start) })
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let last_start = self.last_start.iter().map(|start| format!("Last started: {start}"));
+        [format!("{}, so these results are partial.", self.title), self.reason.clone()]
+            .into_iter()
+            .chain(last_start)
+            .collect()
+    }
+}
+
+impl<'a> Section<'a> {
+    fn new(records: &[&'a Record]) -> Result<Section<'a>> {
+        let Some(Record::Environment(environment)) = records.first() else {
+            bail!("it does not start with an `environment` record");
+        };
+        let (mut cases, mut places) = (Vec::<Vec<&Trial>>::new(), HashMap::new());
+        for record in records {
+            if let Record::Trial(trial) = record {
+                let place = *places.entry(trial.case.id.as_str()).or_insert(cases.len());
+                cases.resize_with(places.len(), Vec::new);
+                cases[place].push(trial);
+            }
+        }
+        let mut searches = Vec::new();
+        for view in SearchView::all(records.iter().copied()) {
+            check(&view).with_context(|| format!("search {} is damaged", view.search.id))?;
+            let trials = places.get(view.search.id.as_str()).map(|&place| std::mem::take(&mut cases[place]));
+            searches.push((view, trials.unwrap_or_default()));
+        }
+        cases.retain(|trials| !trials.is_empty());
+        Ok(Section { environment, searches, cases })
+    }
+
+    /// The records of a sweep and of a bisection are alike, so only the command tells them apart.
+    pub fn is_bisection(&self) -> bool {
+        self.environment.command.split_whitespace().nth(1) == Some("bisect") || self.runs_a_program()
+    }
+
+    pub fn runs_a_program(&self) -> bool {
+        self.searches.first().is_some_and(|(view, _)| view.search.case.is_none())
+    }
+
+    /// The answers of a bisection of layers, if each has one.
+    pub fn edges_of_layers(&self) -> Vec<Boundary> {
+        let edges = self.searches.iter().map(|(view, _)| view.boundaries.last().copied().cloned());
+        edges
+            .collect::<Option<_>>()
+            .filter(|_| self.is_bisection() && !self.runs_a_program())
+            .unwrap_or_default()
+    }
+
+    /// Why the device that is named must not be taken at face value.
+    pub fn caveat(&self) -> Option<&'static str> {
+        if self.runs_a_program() {
+            Some("The program chose its own device and cuDNN. The environment here is convprobe's.")
+        } else if self.environment.platform.device.kind == DeviceKind::Cpu {
+            Some("This ran on convprobe's CPU device, not cuDNN. It says nothing about cuDNN or any GPU.")
+        } else {
+            None
+        }
+    }
+}
+
+fn check(view: &SearchView) -> Result<()> {
+    let axes = &view.search.axes;
+    ensure!((1..=2).contains(&axes.len()), "it has {} axes", axes.len());
+    let runs: u128 = view.regions.iter().map(|region| u128::from(region.runs)).sum();
+    ensure!(runs <= u128::from(MAX_VALUE), "it claims {runs} runs");
+    for axis in axes {
+        let read = |at: &Coordinates| {
+            let value = at.get(axis).and_then(|value| axis.read_json(value));
+            value
+                .filter(|&value| value <= MAX_VALUE)
+                .with_context(|| format!("a record has no usable {axis}"))
+        };
+        view.points.iter().try_for_each(|point| read(&point.at).map(drop))?;
+        for region in &view.regions {
+            ensure!(read(&region.from)? <= read(&region.to)?, "a region's {axis} runs backwards");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,219 @@
+//! One sweep or bisection: its answer, its pictures and its tables.
+
+use std::collections::BTreeMap;
+
+use askama::Template;
+use serde_json::Value;
+
+use super::badge::Badge;
+use super::chart::{self, Chart};
+use super::failures::{Failure, Failures};
+use super::map::{self, Map};
+use super::plot::{self, Plot};
+use crate::case::Pass;
+use crate::journal::{Attempt, Boundary, Outcome, Region, Trial};
+use crate::render::view::SearchView;
+use crate::render::{sweep, words};
+use crate::text::bytes;
+
+const MAX_FAILURES: usize = 100;
+const MAX_ROWS: usize = 300;
+/// A longer table starts folded.
+const FEW_ROWS: usize = 16;
+
+#[derive(Template)]
+#[template(config = "src/render/html/askama.toml", path = "search.html")]
+pub struct SearchPart<'a> {
+    id: &'a str,
+    summary: String,
+    facts: Vec<Fact>,
+    map: Option<Map>,
+    footnote: String,
+    axes: Vec<String>,
+    rows: Vec<Row>,
+    rows_left_out: usize,
+    failures: Failures<'a>,
+    charts: Vec<Chart>,
+    engines: Vec<EngineRow<'a>>,
+}
+
+impl askama::filters::HtmlSafe for SearchPart<'_> {}
+
+/// One part of a bisection's answer.
+struct Fact {
+    label: &'static str,
+    value: String,
+    badge: Option<Badge>,
+    detail: String,
+}
+
+struct Row {
+    ranges: Vec<String>,
+    runs: u64,
+    badge: Badge,
+}
+
+struct EngineRow<'a> {
+    pass: Pass,
+    engine: &'a str,
+    used_at: String,
+    workspace: String,
+    tally: Vec<Badge>,
+}
+
+impl<'a> SearchPart<'a> {
+    pub fn new(
+        view: &SearchView<'a>,
+        trials: &[&'a Trial],
+        is_bisection: bool,
+        device: &str,
+    ) -> SearchPart<'a> {
+        let (search, plot, stretches) = (view.search, Plot::new(view), stretches(view));
+        let points = plot.iter().flat_map(|plot| &plot.points);
+        let all_checked = points.clone().all(|point| point.checked || point.class.outcome != Outcome::Ok);
+        let mut failing: Vec<_> = points.filter(|point| point.class.outcome.is_failure()).collect();
+        // The failure nearest to the edge leads its kind, and memory fails downwards.
+        if search.axes[0].is_memory() {
+            failing.reverse();
+        }
+        let failures = failing.into_iter().map(|point| Failure {
+            id: "",
+            class: point.class.clone(),
+            place: [words::coordinates(&point.at)]
+                .into_iter()
+                .chain(point.engines.values().cloned())
+                .collect::<Vec<_>>()
+                .join(", "),
+            message: point.message.as_deref(),
+            repro: &point.repro,
+        });
+        let listed: Vec<&Region> =
+            stretches.iter().filter(|region| search.axes.len() == 1 || region.runs > 0).collect();
+        let row = |region: &&Region| Row {
+            ranges: search
+                .axes
+                .iter()
+                .rev()
+                .map(|axis| words::range(*axis, &region.from[axis], &region.to[axis]))
+                .collect(),
+            runs: region.runs,
+            badge: Badge::of_class(&region.class, all_checked),
+        };
+        let what = search.case.as_ref().map_or("a program".into(), |case| case.summary());
+        SearchPart {
+            id: &search.id,
+            summary: what + &words::limits(&search.limits),
+            facts: if is_bisection { facts(view) } else { Vec::new() },
+            map: plot.as_ref().map(|plot| Map::new(view, plot, &stretches, device)),
+            footnote: sweep::footnote(view),
+            axes: search.axes.iter().rev().map(ToString::to_string).collect(),
+            rows: listed.iter().take(MAX_ROWS).map(row).collect(),
+            rows_left_out: listed.len().saturating_sub(MAX_ROWS),
+            failures: Failures::new(failures, MAX_FAILURES),
+            charts: plot.as_ref().map(chart::charts).unwrap_or_default(),
+            engines: engines(view, trials),
+        }
+    }
+}
+
+/// The regions, with neighbours in a row joined where they differ only in their engines.
+fn stretches(view: &SearchView) -> Vec<Region> {
+    let is_list = plot::is_list(view);
+    let same_row =
+        |a: &Region, b: &Region| view.search.axes[1..].iter().all(|axis| a.from[axis] == b.from[axis]);
+    let joined = view.regions.chunk_by(|a, b| !is_list && a.class == b.class && same_row(a, b));
+    let join = |alike: &[&Region]| Region {
+        to: alike[alike.len() - 1].to.clone(),
+        runs: alike.iter().map(|region| region.runs).sum(),
+        ..alike[0].clone()
+    };
+    joined.map(join).collect()
+}
+
+fn facts(view: &SearchView) -> Vec<Fact> {
+    let fact = |label, value: String, detail: &str| Fact { label, value, badge: None, detail: detail.into() };
+    let Some(boundary) = view.boundaries.last() else {
+        return vec![fact("Answer", "none yet".into(), "The search was cut short.")];
+    };
+    let (axis, class) = (boundary.axis, &boundary.class);
+    let named = |value: &Value| format!("{axis} {}", words::value(axis, value));
+    let memory = |value| {
+        let held = view.point_at(value).and_then(|point| point.memory).filter(|memory| memory.tensors > 0);
+        held.as_ref().map(words::memory).unwrap_or_default()
+    };
+    let failing = |class, fact| Fact { badge: Some(Badge::of_class(class, true)), ..fact };
+    let mut facts = vec![
+        match &boundary.last_ok {
+            Some(value) if axis.is_memory() => fact("Works from", named(value), &memory(value)),
+            Some(value) => fact("Works up to", named(value), &memory(value)),
+            None => fact("Works at", "no value that was run".into(), ""),
+        },
+        match (&boundary.first_bad, class.outcome) {
+            (Some(value), _) => failing(class, fact("Fails at", named(value), &memory(value))),
+            (None, Outcome::Ok) => fact("Beyond it", "not tried".into(), "That is the end of the range."),
+            (None, _) => failing(class, fact("Beyond it", "nothing runs".into(), "")),
+        },
+    ];
+    for island in boundary.islands.iter().take(FEW_ROWS) {
+        let range = format!("{axis} {}", words::range(axis, &island.from, &island.to));
+        facts.push(failing(&island.class, fact("Also fails at", range, "")));
+    }
+    let unstable = boundary.unstable.iter().take(FEW_ROWS);
+    facts
+        .extend(unstable.map(|value| {
+            fact("Unstable", named(value), "It both passed and failed, and counts as failing.")
+        }));
+    facts.extend(boundary.slowdown.iter().map(|slowdown| {
+        let [before, after] = slowdown.time_ms.map(words::milliseconds);
+        let detail = format!("{before} at {}, {after} here", named(&slowdown.last_roomy));
+        fact("Preferred workspace does not fit at", named(&slowdown.first_squeezed), &detail)
+    }));
+    let margin = format!("A {}% margin. It was run.", Boundary::MARGIN_PERCENT);
+    facts.extend(boundary.recommended.iter().map(|value| fact("Recommended", named(value), &margin)));
+    facts
+}
+
+/// A row for each engine of each pass, whatever its knobs.
+fn engines<'a>(view: &SearchView<'a>, trials: &[&'a Trial]) -> Vec<EngineRow<'a>> {
+    let mut found: BTreeMap<(Pass, usize, &str), (Vec<String>, Vec<&Attempt>)> = BTreeMap::new();
+    // The length goes first, so that eng9 comes before eng10.
+    let key = |pass, tag: &'a str| {
+        let engine = tag.split('_').next().unwrap_or(tag);
+        (pass, engine.len(), engine)
+    };
+    for Trial { attempt, .. } in trials {
+        if let Some(tag) = &attempt.engine {
+            found.entry(key(attempt.pass, tag)).or_default().1.push(attempt);
+        }
+    }
+    if let [axis] = view.search.axes[..] {
+        for &pass in Pass::ALL {
+            for (tag, first, last) in map::engine_spells(view, pass) {
+                found.entry(key(pass, tag)).or_default().0.push(words::range(
+                    axis,
+                    &first.from[&axis],
+                    &last.to[&axis],
+                ));
+            }
+        }
+    }
+    let rows = found.into_iter().map(|((pass, _, engine), (ranges, attempts))| EngineRow {
+        pass,
+        engine,
+        used_at: ranges.join(", "),
+        workspace: attempts
+            .iter()
+            .filter_map(|attempt| attempt.workspace_bytes)
+            .max()
+            .map(bytes)
+            .unwrap_or_default(),
+        tally: Badge::tally(attempts),
+    });
+    rows.collect()
+}
+
+impl SearchPart<'_> {
+    fn knows_ranges(&self) -> bool {
+        self.engines.iter().any(|row| !row.used_at.is_empty())
+    }
+}
