@@ -23,9 +23,8 @@ pub fn style(outcome: Outcome, checked: bool) -> &'static str {
 }
 
 impl Badge {
-    pub fn of_class(class: &Class, checked: bool) -> Badge {
-        let doubt = if class.outcome == Outcome::Ok && !checked { ", values not checked" } else { "" };
-        Badge { style: style(class.outcome, checked), text: words::class(class) + doubt }
+    pub fn of_class(class: &Class) -> Badge {
+        Badge { style: class.outcome.name(), text: words::class(class) }
     }
 
     pub fn of_attempt(attempt: &Attempt) -> Badge {

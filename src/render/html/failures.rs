@@ -54,7 +54,7 @@ impl<'a> Failures<'a> {
             let place = *places.entry(kind).or_insert_with(|| {
                 kinds.push(Kind {
                     id: failure.id,
-                    badge: Badge::of_class(&failure.class, true),
+                    badge: Badge::of_class(&failure.class),
                     failures: Vec::new(),
                 });
                 kinds.len() - 1

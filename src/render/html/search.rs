@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use askama::Template;
 use serde_json::Value;
 
-use super::badge::Badge;
+use super::badge::{Badge, style};
 use super::chart::{self, Chart};
 use super::failures::{Failure, Failures};
 use super::map::{self, Map};
 use super::plot::{self, Plot};
 use crate::case::Pass;
-use crate::journal::{Attempt, Boundary, Outcome, Region, Trial};
+use crate::journal::{Attempt, Boundary, Outcome, Point, Region, Trial};
 use crate::render::view::SearchView;
 use crate::render::{sweep, words};
-use crate::text::bytes;
+use crate::text::{bytes, counted};
 
 const MAX_FAILURES: usize = 100;
 const MAX_ROWS: usize = 300;
@@ -70,7 +70,6 @@ impl<'a> SearchPart<'a> {
     ) -> SearchPart<'a> {
         let (search, plot, stretches) = (view.search, Plot::new(view), stretches(view));
         let points = plot.iter().flat_map(|plot| &plot.points);
-        let all_checked = points.clone().all(|point| point.checked || point.class.outcome != Outcome::Ok);
         let mut failing: Vec<_> = points.filter(|point| point.class.outcome.is_failure()).collect();
         // The failure nearest to the edge leads its kind, and memory fails downwards.
         if search.axes[0].is_memory() {
@@ -97,7 +96,7 @@ impl<'a> SearchPart<'a> {
                 .map(|axis| words::range(*axis, &region.from[axis], &region.to[axis]))
                 .collect(),
             runs: region.runs,
-            badge: Badge::of_class(&region.class, all_checked),
+            badge: badge(view, region),
         };
         let what = search.case.as_ref().map_or("a program".into(), |case| case.summary());
         SearchPart {
@@ -130,6 +129,26 @@ fn stretches(view: &SearchView) -> Vec<Region> {
     joined.map(join).collect()
 }
 
+/// A region that works is only as well checked as the runs inside it.
+fn badge(view: &SearchView, region: &Region) -> Badge {
+    let is_inside = |point: &&&Point| {
+        view.search.axes.iter().all(|axis| {
+            let [from, at, to] = [&region.from, &point.at, &region.to].map(|at| axis.read_json(&at[axis]));
+            (from..=to).contains(&at)
+        })
+    };
+    let working = view.points.iter().filter(|point| point.class.outcome == Outcome::Ok).filter(is_inside);
+    let (checked, unchecked): (Vec<&Point>, Vec<&Point>) = working.partition(|point| point.checked);
+    let doubt = match (region.class.outcome, checked.len(), unchecked.len()) {
+        (Outcome::Ok, 0, _) => "ok, values not checked".into(),
+        (Outcome::Ok, _, unchecked @ 1..) => {
+            format!("ok, values not checked in {}", counted(unchecked, "run"))
+        }
+        _ => return Badge::of_class(&region.class),
+    };
+    Badge { style: style(Outcome::Ok, false), text: doubt }
+}
+
 fn facts(view: &SearchView) -> Vec<Fact> {
     let fact = |label, value: String, detail: &str| Fact { label, value, badge: None, detail: detail.into() };
     let Some(boundary) = view.boundaries.last() else {
@@ -141,7 +160,7 @@ fn facts(view: &SearchView) -> Vec<Fact> {
         let held = view.point_at(value).and_then(|point| point.memory).filter(|memory| memory.tensors > 0);
         held.as_ref().map(words::memory).unwrap_or_default()
     };
-    let failing = |class, fact| Fact { badge: Some(Badge::of_class(class, true)), ..fact };
+    let failing = |class, fact| Fact { badge: Some(Badge::of_class(class)), ..fact };
     let mut facts = vec![
         match &boundary.last_ok {
             Some(value) if axis.is_memory() => fact("Works from", named(value), &memory(value)),
@@ -175,7 +194,12 @@ fn facts(view: &SearchView) -> Vec<Fact> {
 
 /// A row for each engine of each pass, whatever its knobs.
 fn engines<'a>(view: &SearchView<'a>, trials: &[&'a Trial]) -> Vec<EngineRow<'a>> {
-    let mut found: BTreeMap<(Pass, usize, &str), (Vec<String>, Vec<&Attempt>)> = BTreeMap::new();
+    #[derive(Default)]
+    struct Uses<'a> {
+        ranges: Vec<String>,
+        attempts: Vec<&'a Attempt>,
+    }
+    let mut found = BTreeMap::<_, Uses>::new();
     // The length goes first, so that eng9 comes before eng10.
     let key = |pass, tag: &'a str| {
         let engine = tag.split('_').next().unwrap_or(tag);
@@ -183,13 +207,13 @@ fn engines<'a>(view: &SearchView<'a>, trials: &[&'a Trial]) -> Vec<EngineRow<'a>
     };
     for Trial { attempt, .. } in trials {
         if let Some(tag) = &attempt.engine {
-            found.entry(key(attempt.pass, tag)).or_default().1.push(attempt);
+            found.entry(key(attempt.pass, tag)).or_default().attempts.push(attempt);
         }
     }
     if let [axis] = view.search.axes[..] {
         for &pass in Pass::ALL {
             for (tag, first, last) in map::engine_spells(view, pass) {
-                found.entry(key(pass, tag)).or_default().0.push(words::range(
+                found.entry(key(pass, tag)).or_default().ranges.push(words::range(
                     axis,
                     &first.from[&axis],
                     &last.to[&axis],
@@ -197,7 +221,7 @@ fn engines<'a>(view: &SearchView<'a>, trials: &[&'a Trial]) -> Vec<EngineRow<'a>
             }
         }
     }
-    let rows = found.into_iter().map(|((pass, _, engine), (ranges, attempts))| EngineRow {
+    let rows = found.into_iter().map(|((pass, _, engine), Uses { ranges, attempts })| EngineRow {
         pass,
         engine,
         used_at: ranges.join(", "),
