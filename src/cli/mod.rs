@@ -2,10 +2,12 @@
 
 mod bisect;
 mod capture;
+mod explain;
 mod flags;
 mod import;
 mod input;
 mod launch;
+mod report;
 mod run;
 mod sweep;
 
@@ -39,6 +41,8 @@ enum Command {
     Bisect(bisect::Bisect),
     Import(import::Import),
     Capture(capture::Capture),
+    Explain(explain::Explain),
+    Report(report::Report),
     #[command(hide = true)]
     Worker,
 }
@@ -93,6 +97,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Bisect(bisect) => bisect.execute(),
         Command::Import(import) => import.execute(),
         Command::Capture(capture) => capture.execute(),
+        Command::Explain(explain) => explain.execute(),
+        Command::Report(report) => report.execute(),
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),
     }
 }

@@ -2,6 +2,8 @@
 
 pub mod bisect;
 pub mod capture;
+pub mod explain;
+pub mod html;
 mod picture;
 pub mod run;
 pub mod sweep;
