@@ -37,7 +37,7 @@ fn journal() -> String {
     let mut records = vec![
         json!({"type": "environment", "format": 1, "host": MARKUP, "command": MARKUP, "seed": 0,
                "device": {"kind": "gpu", "name": MARKUP}, "variables": {MARKUP: MARKUP}}),
-        json!({"type": "search", "id": MARKUP, "axes": [MARKUP]}),
+        json!({"type": "search", "id": MARKUP, "kind": "sweep", "axes": [MARKUP], "steps": [1]}),
     ];
     for (from, to, outcome) in [(1, 4135, "ok"), (4136, 4138, "error"), (4139, 8192, "oom")] {
         records.push(json!({"type": "point", "id": MARKUP, "at": {MARKUP: from}, "outcome": outcome,

@@ -125,6 +125,10 @@ impl Axis {
         }
     }
 
+    pub fn is_channels(self) -> bool {
+        matches!(self, Axis::InChannels | Axis::OutChannels | Axis::Channels)
+    }
+
     pub fn is_memory(self) -> bool {
         matches!(self, Axis::Memory | Axis::Free | Axis::Workspace)
     }

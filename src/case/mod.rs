@@ -242,5 +242,9 @@ impl Case {
     }
 }
 
+pub fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
 #[cfg(test)]
 pub mod testing;

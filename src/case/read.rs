@@ -9,7 +9,11 @@ use super::fields::Fields;
 /// The cases in `text`. Errors name the line, the case and the key.
 pub fn parse(text: &str) -> Result<Vec<Case>> {
     // Comments and trailing commas are blanked in place, so every case keeps its offset.
-    let mut json = format!("{text}\n");
+    // So is a Markdown fence.
+    let unfenced = text
+        .split_inclusive('\n')
+        .map(|line| if line.starts_with("```") { line.replacen("``", "//", 1) } else { line.into() });
+    let mut json = unfenced.collect::<String>() + "\n";
     json_strip_comments::strip(&mut json)
         .map_err(|_| anyhow!("not valid JSON: a comment or a string is never closed"))?;
     let mut cases = Vec::new();
@@ -70,6 +74,7 @@ mod tests {
             [{"Input": [2, "4", 8.0, 8,], /* here too */ "weight": [6,2,3,3], "groups": "2", "stride": 2, # and here
               "dtype": "torch.Float16", "layout": "channels_last", "benchmark": "True", "note": null,},]"#;
         assert_eq!(parse(loose).unwrap(), parse(CLEAN).unwrap());
+        assert_eq!(parse(&format!("```json\n{CLEAN}\n```")).unwrap(), parse(CLEAN).unwrap());
     }
 
     #[test]

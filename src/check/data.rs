@@ -1,6 +1,6 @@
 //! Sparse tensors of −1, 0 and 1, in which each value follows from its offset alone.
 
-use crate::case::{Conv, Pass};
+use crate::case::{Conv, Pass, gcd};
 
 /// With this many nonzero products, a sum stays within ±256, where even bf16 holds every integer.
 const NONZERO_PRODUCTS: f64 = 900.0;
@@ -67,10 +67,6 @@ fn longest_sum(conv: &Conv) -> f64 {
         }
     };
     outer as f64 * (0..conv.stride.len()).map(|axis| along(axis) as f64).product::<f64>()
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 #[cfg(test)]

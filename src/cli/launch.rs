@@ -40,7 +40,7 @@ pub fn on_devices(flags: &RunFlags, mut work: impl FnMut(&mut Runner) -> Result<
         Launch { flags, torch, deadline: Deadline::after(flags.time), log, libraries: BTreeSet::new() };
     let first = launch.first_device()?;
     if let Some(environment) = &launch.log.earlier.environment {
-        ensure_same(&environment.platform, &first.0.platform)?;
+        ensure_same(environment, &first.0.platform)?;
     }
     launch.log.start()?;
     let result = launch.each_device(first, &mut work);
@@ -136,7 +136,7 @@ impl Launch<'_> {
         (crew, device): (Crew, String),
         work: &mut dyn FnMut(&mut Runner) -> Result<Exit>,
     ) -> Result<Exit> {
-        let (flags, repro) = (self.flags, Repro::new(&crew.platform, &device));
+        let (flags, repro) = (self.flags, Repro::new(&crew.platform, &device, self.flags.timeout));
         if self.log.earlier.environment.is_none() {
             self.log.write(Record::Environment(environment(flags, &crew.platform, &repro)))?;
         }
@@ -159,23 +159,48 @@ impl Launch<'_> {
 }
 
 fn environment(flags: &RunFlags, platform: &Platform, repro: &Repro) -> Environment {
-    let arguments: Vec<String> =
-        env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     Environment {
         format: FORMAT,
         convprobe: env!("CARGO_PKG_VERSION").into(),
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        command: command_line(["convprobe"].into_iter().chain(arguments.iter().map(String::as_str))),
+        command: this_command(),
         seed: flags.seed,
         platform: platform.clone(),
         variables: repro.variables.iter().cloned().collect(),
     }
 }
 
-/// Results from another kind of card, driver or cuDNN must not be mixed in.
-fn ensure_same(then: &Platform, now: &Platform) -> Result<()> {
-    let (then, now) = (then.summary(), now.summary());
+fn this_command() -> String {
+    let arguments: Vec<String> =
+        env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    command_line(["convprobe"].into_iter().chain(arguments.iter().map(String::as_str)))
+}
+
+/// A command's words, without the flags that leave its results alone.
+fn essence(command: &str) -> Vec<&str> {
+    let (mut words, mut kept) = (command.split(' '), Vec::new());
+    while let Some(word) = words.next() {
+        match word.split('=').next() {
+            Some("--time" | "--timeout" | "--out" | "--logs") if !word.contains('=') => drop(words.next()),
+            Some(
+                "--time" | "--timeout" | "--out" | "--logs" | "--resume" | "--force" | "--json" | "--verbose"
+                | "-v",
+            ) => {}
+            _ => kept.push(word),
+        }
+    }
+    kept
+}
+
+/// Results of another command, or from another kind of card, driver or cuDNN, must not be mixed in.
+fn ensure_same(earlier: &Environment, platform: &Platform) -> Result<()> {
+    let command = &earlier.command;
+    ensure!(
+        essence(command) == essence(&this_command()),
+        "--resume: the journal is that of another command: {command}"
+    );
+    let (then, now) = (earlier.platform.summary(), platform.summary());
     ensure!(then == now, "--resume: the journal was written on {then}, but this is {now}");
     Ok(())
 }

@@ -45,6 +45,11 @@ enum Command {
     Report(report::Report),
     #[command(hide = true)]
     Worker,
+    #[command(hide = true)]
+    Tethered {
+        #[arg(last = true, required = true)]
+        words: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,6 +104,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Report(report) => report.execute(),
+        Command::Tethered { words } => match crate::runner::program::run_tethered(&words)? {},
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),
     }
 }

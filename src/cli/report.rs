@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{Exit, tell};
 use crate::journal::{Boundary, Journal, Trial};
-use crate::render::html::outline::{Outline, Section};
+use crate::render::outline::{Outline, Section};
 use crate::render::{self, bold};
 use crate::text::printable;
 

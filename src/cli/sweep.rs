@@ -66,6 +66,12 @@ impl Sweep {
         let mut scales =
             self.over.iter().map(|over| Scale::new(over, Some(case))).collect::<Result<Vec<_>>>()?;
         scales.sort_by_key(Scale::is_list);
+        if let [channels, groups] = &mut scales[..]
+            && channels.axis.is_channels()
+            && groups.axis == Axis::Groups
+        {
+            *channels = channels.clone().divisible_by(groups)?;
+        }
         scales.iter().try_for_each(|scale| ensure_axis_exists(scale.axis, case))?;
         Ok(scales)
     }

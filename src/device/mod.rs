@@ -59,20 +59,11 @@ pub struct Offer {
     pub nondeterministic: bool,
     /// Its plan is compiled at run time, which takes about a second.
     pub compiles: bool,
-    /// For a plan that compiles, its workspace where that can be known without building it.
-    pub workspace: Option<u64>,
 }
 
 impl Offer {
     pub fn plain(tag: Tag) -> Offer {
-        Offer {
-            tag,
-            tensor_core: false,
-            down_converts: false,
-            nondeterministic: false,
-            compiles: false,
-            workspace: None,
-        }
+        Offer { tag, tensor_core: false, down_converts: false, nondeterministic: false, compiles: false }
     }
 }
 

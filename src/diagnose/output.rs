@@ -28,20 +28,39 @@ const AFTERMATH: [&str; 6] = [
 ];
 /// Without a traceback, only this many closing lines count.
 const CLOSING_LINES: usize = 5;
+/// A traceback with more ordinary output than this after it was caught and survived.
+const LINES_AFTER_A_FATAL_TRACEBACK: usize = 12;
 
 /// The class of the failure and the line that shows it. `None` is an unrelated crash.
 ///
 /// Only the fatal error counts: a program may log a lack of memory, recover, and die of a typo.
 pub fn classify(output: &str) -> Option<(Class, String)> {
     let lines: Vec<&str> = output.lines().map(without_rank).filter(|line| !line.trim().is_empty()).collect();
-    let starts =
-        lines.iter().enumerate().filter(|(_, line)| line.starts_with("Traceback (most recent call last)"));
-    let mut raised =
-        starts.filter_map(|(start, _)| lines[start + 1..].iter().find(|line| !line.starts_with(' ')));
-    match raised.rfind(|line| !AFTERMATH.iter().any(|sign| line.contains(sign))) {
-        Some(exception) => classify_line(exception),
-        None => lines.iter().rev().take(CLOSING_LINES).find_map(|line| classify_line(line)),
+    let starts = (0..lines.len()).filter(|&at| lines[at].starts_with("Traceback (most recent call last)"));
+    let raised: Vec<usize> =
+        starts.filter_map(|start| (start + 1..lines.len()).find(|&at| !lines[at].starts_with(' '))).collect();
+    let is_aftermath = |&at: &usize| AFTERMATH.iter().any(|sign| lines[at].contains(sign));
+    let cause = raised.iter().rfind(|at| !is_aftermath(at));
+    match cause.filter(|&&at| raised.last().is_some_and(is_aftermath) || ends_the_output(&lines[at + 1..])) {
+        Some(&at) => classify_line(lines[at]),
+        None => lines
+            .iter()
+            .rev()
+            .take(CLOSING_LINES)
+            .filter(|line| !is_warning(line))
+            .find_map(|line| classify_line(line)),
     }
+}
+
+fn is_warning(line: &str) -> bool {
+    line.starts_with("[W") || line.to_lowercase().contains("warning")
+}
+
+/// PyTorch follows some errors with a repro snippet, and others with a C++ stack.
+fn ends_the_output(after: &[&str]) -> bool {
+    let ordinary = after.iter().filter(|line| !line.starts_with("frame #") && !is_warning(line));
+    after.first().is_some_and(|line| line.starts_with("You can try to repro"))
+        || ordinary.count() <= LINES_AFTER_A_FATAL_TRACEBACK
 }
 
 fn without_rank(line: &str) -> &str {
@@ -104,6 +123,9 @@ mod tests {
             outcome(&format!("warning: out of memory, retrying\n{}", traceback("", "KeyError: 'lr'"))),
             None
         );
+        assert_eq!(outcome("warning: out of memory, retrying"), None);
+        let caught = traceback("", "torch.OutOfMemoryError: CUDA out of memory.") + &"step\n".repeat(20);
+        assert_eq!(outcome(&(caught + "dataset not found")), None);
     }
 
     #[test]

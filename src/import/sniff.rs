@@ -8,7 +8,7 @@ const HEAD_BYTES: usize = 64 * 1024;
 /// Whether a text that starts with `head` is a JSON case file, or a failed attempt at one.
 pub fn is_case_file(head: &[u8]) -> bool {
     let text = text::decode(&head[..head.len().min(HEAD_BYTES)]);
-    let comments = pattern!(r"^(?:\s+|(?://|#)[^\n]*|/\*(?s:.*?)\*/)*");
+    let comments = pattern!(r"^(?:\s+|(?://|#|```)[^\n]*|/\*(?s:.*?)\*/)*");
     let json = &text[comments.find(&text).map_or(0, |found| found.end())..];
     let opens_object = pattern!(r#"^(?:\[(?:\s|\[|(?://|#)[^\n]*\n|/\*(?s:.*?)\*/)*)?\{"#);
     if !opens_object.is_match(json) || json.starts_with("[[{{") {

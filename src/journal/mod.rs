@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
 pub use file::{Journal, Writer};
-pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, Slowdown};
+pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
 pub use trial::{Attempt, Check, MemoryUse, Mismatch, Outcome, Step, Trial};
 
 use crate::case::Pass;

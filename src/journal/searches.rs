@@ -1,6 +1,7 @@
 //! The records of sweeps and bisections.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,13 +37,23 @@ impl Class {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SearchKind {
+    Sweep,
+    Bisect,
+}
+
 /// Opens a search. The points, regions and boundaries with its `id` follow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Search {
     pub id: String,
     /// `None` when the search runs a program.
     pub case: Option<Case>,
+    pub kind: SearchKind,
     pub axes: Vec<Axis>,
+    /// For each axis, the distance between its values, or `None` for a list.
+    pub steps: Vec<Option<NonZeroU64>>,
     #[serde(default)]
     pub limits: Limits,
 }
@@ -59,7 +70,7 @@ pub struct Point {
     pub engines: BTreeMap<Pass, String>,
     pub time_ms: Option<f64>,
     pub memory: Option<MemoryUse>,
-    /// A plan that PyTorch prefers was given up for lack of workspace.
+    /// The engine that PyTorch prefers was given up for lack of workspace.
     #[serde(default)]
     pub squeezed: bool,
     /// It ran in a process that had run nothing else.

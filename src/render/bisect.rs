@@ -115,7 +115,8 @@ pub fn binding(axis: Axis, boundaries: &[Boundary]) -> String {
         let value = boundary.last_ok.as_ref().and_then(|value| axis.read_json(value));
         value.map(|value| if axis.is_memory() { u64::MAX - value } else { value })
     };
-    let tightest = boundaries.iter().filter(|boundary| boundary.first_bad.is_some()).min_by_key(tightness);
+    let tightest =
+        boundaries.iter().filter(|boundary| boundary.class.outcome != Outcome::Ok).min_by_key(tightness);
     let verdict = match tightest
         .filter(|_| boundaries.len() > 1)
         .map(|boundary| (bold(&boundary.id), &boundary.last_ok))

@@ -4,6 +4,7 @@ pub mod bisect;
 pub mod capture;
 pub mod explain;
 pub mod html;
+pub mod outline;
 mod picture;
 pub mod run;
 pub mod sweep;

@@ -26,7 +26,7 @@ pub fn show(view: &SearchView, verbose: bool) -> String {
 /// Regions that differ only in their engine are one row. A map lists only the rows that were run.
 fn outcomes(view: &SearchView, verbose: bool) -> String {
     let axes = &view.search.axes;
-    let is_list = view.ruler(0).is_some_and(|ruler| ruler.list.is_some());
+    let is_list = view.is_list();
     let run: Vec<&Region> =
         view.regions.iter().copied().filter(|region| axes.len() == 1 || region.runs > 0).collect();
     let same_row = |a: &Region, b: &Region| axes[1..].iter().all(|axis| a.from[axis] == b.from[axis]);
@@ -119,7 +119,9 @@ fn failures(view: &SearchView) -> String {
 pub fn footnote(view: &SearchView) -> String {
     let working = view.points.iter().filter(|point| point.class.outcome == Outcome::Ok);
     let unchecked = working.filter(|point| !point.checked).count();
-    let mut text = format!("\n  {}; other values are inferred.", counted(view.points.len(), "run"));
+    let inferred =
+        if view.search.steps.iter().any(Option::is_some) { "; other values are inferred" } else { "" };
+    let mut text = format!("\n  {}{inferred}.", counted(view.points.len(), "run"));
     if unchecked > 0 && view.search.case.is_some() {
         text += &format!(" Results were not checked in {unchecked} that passed.");
     }

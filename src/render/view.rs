@@ -1,5 +1,7 @@
 //! One search's records, gathered for drawing.
 
+use std::collections::{BTreeSet, HashMap};
+
 use serde_json::Value;
 
 use crate::case::axis::Axis;
@@ -16,19 +18,22 @@ impl<'a> SearchView<'a> {
     /// Every search in the records. One that was resumed is opened twice, and counts once.
     pub fn all(records: impl IntoIterator<Item = &'a Record>) -> Vec<SearchView<'a>> {
         let mut views: Vec<SearchView> = Vec::new();
-        let mut current = None;
+        let (mut current, mut latest) = (None, HashMap::new());
         for record in records {
             if let Record::Search(search) = record {
-                let is_same = |view: &SearchView| view.search == &**search && view.regions.is_empty();
-                current = views.iter().position(is_same).or_else(|| {
+                let is_resumed =
+                    |&index: &usize| views[index].search == &**search && views[index].regions.is_empty();
+                let index = latest.get(&search.id).copied().filter(is_resumed).unwrap_or_else(|| {
                     views.push(SearchView {
                         search,
                         points: Vec::new(),
                         regions: Vec::new(),
                         boundaries: Vec::new(),
                     });
-                    Some(views.len() - 1)
+                    views.len() - 1
                 });
+                latest.insert(&search.id, index);
+                current = Some(index);
             }
             match (record, current.map(|index| &mut views[index])) {
                 (Record::Point(point), Some(view)) => view.points.push(point),
@@ -46,24 +51,24 @@ impl<'a> SearchView<'a> {
         self.points.iter().rfind(|point| point.at.get(axis) == Some(value)).copied()
     }
 
-    /// How to lay out the search's first or second axis. `None` if it has no such axis or no regions.
+    /// Whether nothing is known between the values of the first axis, so that regions never join.
+    pub fn is_list(&self) -> bool {
+        self.search.steps.first().is_some_and(Option::is_none)
+    }
+
+    /// How to lay out the search's first or second axis, as far as anything is known along it.
     pub fn ruler(&self, index: usize) -> Option<Ruler> {
-        let axis = *self.search.axes.get(index)?;
-        let ends = |region: &&Region| {
-            Some((axis.read_json(region.from.get(&axis)?)?, axis.read_json(region.to.get(&axis)?)?))
-        };
-        let spans: Vec<(u64, u64)> = self.regions.iter().filter_map(ends).collect();
-        let mut values: Vec<u64> = spans.iter().flat_map(|&(from, to)| [from, to]).collect();
-        values.sort_unstable();
-        values.dedup();
-        let is_list = spans.iter().all(|(from, to)| from == to);
-        let step = values.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(1);
+        let (axis, step) = (*self.search.axes.get(index)?, *self.search.steps.get(index)?);
+        let ends = self.regions.iter().flat_map(|region| [&region.from, &region.to]);
+        let places = ends.chain(self.points.iter().map(|point| &point.at));
+        let values: BTreeSet<u64> = places.filter_map(|at| axis.read_json(at.get(&axis)?)).collect();
+        let (first, last) = (*values.first()?, *values.last()?);
         Some(Ruler {
             axis,
-            first: *values.first()?,
-            last: *values.last()?,
-            step,
-            list: is_list.then_some(values),
+            first,
+            last,
+            step: step.map_or(1, u64::from),
+            list: step.is_none().then(|| Vec::from_iter(values)),
         })
     }
 }

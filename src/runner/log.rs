@@ -7,7 +7,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Ran;
-use crate::journal::{Environment, Journal, Record, Writer};
+use crate::journal::{Environment, Journal, Outcome, Record, Trial, Writer};
 use crate::{render, text};
 
 /// What `--resume` takes from an unfinished journal: each finished point, and nothing that was
@@ -36,6 +36,13 @@ impl Earlier {
                     continue;
                 }
                 Record::Environment(environment) => earlier.environment = Some(environment),
+                // It may do better under a longer --timeout.
+                Record::Point(_)
+                    if trials.iter().any(|trial: &Trial| trial.attempt.outcome == Outcome::Timeout) =>
+                {
+                    (trials, lines) = (Vec::new(), Vec::new());
+                    continue;
+                }
                 Record::Point(point) => earlier.ran.push(Ran { point, trials: std::mem::take(&mut trials) }),
                 Record::Search(_) | Record::Unknown => {}
             }

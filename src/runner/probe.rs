@@ -1,17 +1,15 @@
 //! A case and some scales, as something that a search can run.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{Runner, summary};
 use crate::case::Case;
 use crate::case::axis::{Axis, Limits};
-use crate::journal::{Class, Coordinates, DeviceKind, Outcome, Point};
+use crate::journal::{Class, Coordinates, Outcome, Point, Step};
 use crate::search::scale::{self, Scale};
 use crate::search::{Place, Probe, Sample, Signature};
-use crate::worker::protocol::Job;
-
-/// Tensors that take more than this share of the card make a search a memory search.
-const NEARLY_FULL: f64 = 0.9;
+use crate::stop::Stop;
+use crate::worker::protocol::{Engines, Job};
 
 pub struct LayerProbe<'r, 'a> {
     pub runner: &'r mut Runner<'a>,
@@ -41,11 +39,7 @@ impl LayerProbe<'_, '_> {
     /// `None` where the values make no valid convolution.
     fn job(&self, place: Place) -> Option<Job> {
         let (case, limits) = scale::locate(self.case, self.limits, values(self.scales, place)).ok()?;
-        let device = &self.runner.supervisor.crew.platform.device;
-        let nearly_full = device.kind == DeviceKind::Gpu
-            && 2.0 * case.tensor_bytes() as f64 > NEARLY_FULL * device.memory_bytes as f64;
-        let job = self.runner.job(case, limits);
-        Some(Job { check: job.check && !nearly_full, ..job })
+        Some(self.runner.job(case, limits))
     }
 
     /// What `--resume` found of this very search.
@@ -61,19 +55,30 @@ impl LayerProbe<'_, '_> {
     }
 }
 
-fn invalid() -> Signature {
-    Signature::plain(Class::plain(Outcome::Skipped))
-}
-
 impl Probe for LayerProbe<'_, '_> {
     fn run(&mut self, place: Place, fresh: bool) -> Result<Sample> {
-        let Some(job) = self.job(place) else { return Ok(Sample { signature: invalid(), fresh: true }) };
+        let Some(job) = self.job(place) else { return Ok(Sample::plain(Class::plain(Outcome::Skipped))) };
         let point = self.runner.run(&job, coordinates(self.scales, place), fresh, &mut Vec::new())?;
-        Ok(Sample { signature: summary::signature_of_point(&job, &point), fresh: point.fresh })
+        if let (Outcome::Timeout, Some(step @ (Step::Fill | Step::Check))) =
+            (point.class.outcome, point.class.step)
+        {
+            // That is our own slowness, and no edge of the layer.
+            bail!(Stop::NoAnswer(format!(
+                "--timeout ran out while {}; raise it, or add --no-check",
+                step.phrase()
+            )));
+        }
+        Ok(summary::sample(&job, &point))
     }
 
     fn predict(&mut self, place: Place) -> Result<Option<Signature>> {
-        let Some(job) = self.job(place) else { return Ok(Some(invalid())) };
+        // Only PyTorch's procedure has a choice of engine to predict.
+        if self.runner.engines != Engines::Torch {
+            return Ok(None);
+        }
+        let Some(job) = self.job(place) else {
+            return Ok(Some(Signature::plain(Class::plain(Outcome::Skipped))));
+        };
         Ok(self
             .runner
             .supervisor
@@ -88,11 +93,7 @@ impl Probe for LayerProbe<'_, '_> {
 
     fn known(&self, row: u64) -> Vec<(u64, Sample)> {
         let in_row = self.earlier_points().filter(|([_, y], _, _)| *y == row);
-        in_row
-            .map(|([x, _], job, point)| {
-                (x, Sample { signature: summary::signature_of_point(&job, point), fresh: point.fresh })
-            })
-            .collect()
+        in_row.map(|([x, _], job, point)| (x, summary::sample(&job, point))).collect()
     }
 
     fn expect_runs(&mut self, count: u64) {

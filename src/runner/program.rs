@@ -1,24 +1,27 @@
 //! Any program as something that a search can run, in a new process each time.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{
+    Pid, Signal, kill_process_group, set_parent_process_death_signal, test_kill_process_group,
+};
 
 use super::probe::{coordinates, place_of};
 use super::{Runner, command_line, searches};
 use crate::case::axis::{Axis, Limits};
 use crate::diagnose::output;
-use crate::journal::{Class, Outcome, Point, Record, Search, Start};
+use crate::journal::{Class, Outcome, Point, Record, SearchKind, Start};
 use crate::search::bisect::Strategy;
 use crate::search::scale::Scale;
-use crate::search::{Place, Probe, Sample, Signature};
+use crate::search::{Place, Probe, Sample};
 use crate::stop::Stop;
 use crate::supervisor::describe_exit;
 use crate::text;
@@ -53,18 +56,20 @@ pub fn bisect(
     strategy: Strategy,
 ) -> Result<()> {
     let id = command_line(program.words.iter().map(String::as_str));
-    runner.log.write(Record::Search(Box::new(Search {
-        id: id.clone(),
-        case: None,
-        axes: vec![scale.axis],
-        limits,
-    })))?;
-    let mut probe =
-        ProgramProbe { runner, program, id: id.clone(), limits, scales: std::slice::from_ref(scale) };
+    let scales = std::slice::from_ref(scale);
+    searches::announce(runner, SearchKind::Bisect, &id, None, limits, scales)?;
+    let mut probe = ProgramProbe { runner, program, id: id.clone(), limits, scales };
     let earlier: Vec<Record> =
         probe.earlier_points().map(|(_, point)| Record::Point(point.clone())).collect();
     probe.runner.log.recent.extend(earlier);
     searches::bisect(&mut probe, &id, scale, strategy)?.write(runner)
+}
+
+/// Becomes the program, having asked for SIGTERM should convprobe be killed. Returns only an error.
+pub fn run_tethered(words: &[String]) -> Result<Infallible> {
+    set_parent_process_death_signal(Some(Signal::TERM))?;
+    Err(Command::new(&words[0]).args(&words[1..]).exec())
+        .with_context(|| format!("cannot start `{}`", words[0]))
 }
 
 /// Ends the program and all that it started, however the trial ends.
@@ -123,9 +128,10 @@ impl ProgramProbe<'_, '_> {
 
     /// `None` if the program outlasted the timeout.
     fn execute(&self, words: &[String], output: File) -> Result<Option<ExitStatus>> {
-        let mut command = Command::new(&words[0]);
+        let mut command = Command::new(std::env::current_exe()?);
         command
-            .args(&words[1..])
+            .args(["tethered", "--"])
+            .args(words)
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output)
@@ -138,7 +144,7 @@ impl ProgramProbe<'_, '_> {
             .held_at()
             .and(self.runner.supervisor.crew.platform.device.uuid.as_ref());
         command.envs(card.map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid)));
-        let mut group = Group(command.spawn().with_context(|| format!("cannot start `{}`", words[0]))?);
+        let mut group = Group(command.spawn()?);
         let start = Instant::now();
         while self.program.timeout.is_none_or(|timeout| start.elapsed() < timeout) {
             self.runner.supervisor.crew.deadline.check()?;
@@ -181,16 +187,28 @@ impl Probe for ProgramProbe<'_, '_> {
         let start = Instant::now();
         let ended = self.execute(&words, file)?;
         let (time_ms, printed) = (Some(start.elapsed().as_secs_f64() * 1e3), read_end(&path)?);
-        let (class, line) = match ended {
-            Some(status) if !status.success() => output::classify(&printed).ok_or_else(|| {
-                let ending = describe_exit(status);
-                no_answer(format!("at {axis} {value} the program {ending}, for a reason other than memory or cuDNN, so the search stopped"), &printed, &path)
-            })?,
-            None if !self.program.timeout_passes => {
-                let what = format!("at {axis} {value} the program outlasted --timeout; raise that, or count it as working with --timeout-passes");
-                return Err(no_answer(what, &printed, &path));
+        let stop = |what: &str| no_answer(format!("at {axis} {value} the program {what}"), &printed, &path);
+        // An uncaught C++ exception aborts. Any other signal is a crash of its own, whatever was printed.
+        let crashed =
+            ended.and_then(|status| status.signal()).is_some_and(|signal| signal != Signal::ABORT.as_raw());
+        let (class, line) = match (ended, output::classify(&printed).filter(|_| !crashed)) {
+            (Some(status), _) if status.success() => (Class::plain(Outcome::Ok), "it worked".into()),
+            // When one rank dies, the others may hang.
+            (_, Some(failure)) => failure,
+            (None, None) if self.program.timeout_passes => {
+                (Class::plain(Outcome::Ok), "it outlasted --timeout".into())
             }
-            _ => (Class::plain(Outcome::Ok), "it worked".into()),
+            (None, None) => {
+                return Err(stop(
+                    "outlasted --timeout; raise that, or count it as working with --timeout-passes",
+                ));
+            }
+            (Some(status), None) => {
+                return Err(stop(&format!(
+                    "{}, for a reason other than memory or cuDNN, so the search stopped",
+                    describe_exit(status)
+                )));
+            }
         };
         let point = Point {
             id: self.id.clone(),
@@ -206,15 +224,11 @@ impl Probe for ProgramProbe<'_, '_> {
             repro,
         };
         self.runner.log.write(Record::Point(point))?;
-        Ok(Sample { signature: Signature::plain(class), fresh: true })
+        Ok(Sample::plain(class))
     }
 
     fn known(&self, _row: u64) -> Vec<(u64, Sample)> {
-        self.earlier_points()
-            .map(|(place, point)| {
-                (place, Sample { signature: Signature::plain(point.class.clone()), fresh: true })
-            })
-            .collect()
+        self.earlier_points().map(|(place, point)| (place, Sample::plain(point.class.clone()))).collect()
     }
 
     fn expect_runs(&mut self, count: u64) {

@@ -1,5 +1,7 @@
 //! Command lines that repeat a result and need no case file.
 
+use std::time::Duration;
+
 use crate::journal::{Attempt, Outcome, Platform};
 use crate::text;
 use crate::worker::protocol::{Engines, Job};
@@ -17,6 +19,7 @@ pub struct Repro {
     pub variables: Vec<(String, String)>,
     /// The flags that select this device and this cuDNN.
     place: Vec<String>,
+    timeout: Option<Duration>,
 }
 
 /// Joins words so that a shell reads them back unchanged.
@@ -31,14 +34,18 @@ pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 impl Repro {
-    pub fn new(platform: &Platform, device: &str) -> Repro {
+    pub fn new(platform: &Platform, device: &str, timeout: Option<Duration>) -> Repro {
         let variables = VARIABLES
             .iter()
             .filter_map(|&name| Some((name.to_string(), std::env::var(name).ok()?)))
             .collect();
         let device = Some(["--device", device]).filter(|_| device != "0");
         let cudnn = platform.cudnn.as_ref().map(|cudnn| ["--cudnn", cudnn.path.as_str()]);
-        Repro { variables, place: device.into_iter().chain(cudnn).flatten().map(String::from).collect() }
+        Repro {
+            variables,
+            timeout,
+            place: device.into_iter().chain(cudnn).flatten().map(String::from).collect(),
+        }
     }
 
     pub fn of_job(&self, job: &Job) -> String {
@@ -50,9 +57,13 @@ impl Repro {
         // otherwise next time, and what PyTorch swallows shows only when its engine runs alone.
         let is_its_own = attempt.swallowed || (job.case.benchmark && attempt.outcome > Outcome::Error);
         let alone = job.engines != Engines::Torch || (is_its_own && !job.limits.fill_the_card());
-        match &attempt.engine {
+        let line = match &attempt.engine {
             Some(engine) if alone => self.line(job, engine, Some(attempt)),
             _ => self.line(job, &job.engines.to_string(), alone.then_some(attempt)),
+        };
+        match self.timeout.filter(|_| attempt.outcome == Outcome::Timeout) {
+            Some(timeout) => format!("{line} --timeout {}", timeout.as_secs_f64()),
+            None => line,
         }
     }
 

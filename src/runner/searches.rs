@@ -6,26 +6,40 @@ use super::Runner;
 use super::probe::{LayerProbe, coordinates};
 use crate::case::Case;
 use crate::case::axis::Limits;
-use crate::journal::{Boundary, Class, Island, Outcome, Point, Record, Region, Search, Slowdown};
-use crate::search::bisect::{self, Answer, Strategy};
+use crate::journal::{Boundary, Class, Island, Outcome, Record, Region, Search, SearchKind, Slowdown};
+use crate::search::bisect::{self, Strategy};
 use crate::search::map::{self, Extent, Patch, Rows};
 use crate::search::scale::Scale;
 use crate::search::sweep::{self, Stretch};
 use crate::search::{Line, Probe};
 
+pub fn announce(
+    runner: &mut Runner,
+    kind: SearchKind,
+    id: &str,
+    case: Option<&Case>,
+    limits: Limits,
+    scales: &[Scale],
+) -> Result<()> {
+    let (axes, steps) = scales.iter().map(|scale| (scale.axis, scale.step())).unzip();
+    runner.log.write(Record::Search(Box::new(Search {
+        id: id.into(),
+        case: case.cloned(),
+        kind,
+        axes,
+        steps,
+        limits,
+    })))
+}
+
 fn begin<'r, 'a>(
     runner: &'r mut Runner<'a>,
+    kind: SearchKind,
     case: &'r Case,
     limits: Limits,
     scales: &'r [Scale],
 ) -> Result<LayerProbe<'r, 'a>> {
-    let axes = scales.iter().map(|scale| scale.axis).collect();
-    runner.log.write(Record::Search(Box::new(Search {
-        id: case.id.clone(),
-        case: Some(case.clone()),
-        axes,
-        limits,
-    })))?;
+    announce(runner, kind, &case.id, Some(case), limits, scales)?;
     let probe = LayerProbe { runner, case, limits, scales };
     let earlier: Vec<Record> =
         probe.earlier_points().map(|(_, _, point)| Record::Point(point.clone())).collect();
@@ -35,7 +49,7 @@ fn begin<'r, 'a>(
 
 /// Writes the regions found so far even when the search is cut short.
 pub fn sweep(runner: &mut Runner, case: &Case, limits: Limits, scales: &[Scale]) -> Result<()> {
-    let mut probe = begin(runner, case, limits, scales)?;
+    let mut probe = begin(runner, SearchKind::Sweep, case, limits, scales)?;
     let (patches, swept) = match scales {
         [scale] => sweep_line(&mut probe, scale),
         _ => {
@@ -126,22 +140,8 @@ pub fn bisect_layer(
     strategy: Strategy,
 ) -> Result<()> {
     let scales = std::slice::from_ref(scale);
-    let mut probe = begin(runner, case, limits, scales)?;
-    let mut conclusion = bisect(&mut probe, &case.id, scale, strategy)?;
-    if let Some(slowdown) = &mut conclusion.boundary.slowdown {
-        let time_at = |value| {
-            let points = runner
-                .log
-                .recent
-                .iter()
-                .filter_map(|record| if let Record::Point(point) = record { Some(point) } else { None });
-            points
-                .filter(|point: &&Point| point.at.get(&scale.axis) == Some(value))
-                .find_map(|point| point.time_ms)
-        };
-        slowdown.time_ms = [time_at(&slowdown.last_roomy), time_at(&slowdown.first_squeezed)];
-    }
-    conclusion.write(runner)
+    let mut probe = begin(runner, SearchKind::Bisect, case, limits, scales)?;
+    bisect(&mut probe, &case.id, scale, strategy)?.write(runner)
 }
 
 pub struct Conclusion {
@@ -158,8 +158,7 @@ impl Conclusion {
 
 pub fn bisect(probe: &mut dyn Probe, id: &str, scale: &Scale, strategy: Strategy) -> Result<Conclusion> {
     let mut line = Line::new(probe, 0, scale.len());
-    let answer = bisect::bisect(&mut line, strategy)?;
-    let recommended = recommend(&mut line, scale, &answer)?;
+    let answer = bisect::bisect(&mut line, strategy, &|place| with_margin(scale, place))?;
     let value = |place| scale.axis.to_json(scale.value(place));
     let after_last_ok = line.samples.keys().copied().find(|&place| Some(place) > answer.last_ok);
     let class = answer
@@ -167,7 +166,7 @@ pub fn bisect(probe: &mut dyn Probe, id: &str, scale: &Scale, strategy: Strategy
         .or(after_last_ok)
         .map_or(Class::plain(Outcome::Ok), |place| line.class(place).clone());
     let boundary = Boundary {
-        recommended: recommended.map(value),
+        recommended: answer.recommended.map(value),
         islands: answer
             .islands
             .iter()
@@ -177,7 +176,7 @@ pub fn bisect(probe: &mut dyn Probe, id: &str, scale: &Scale, strategy: Strategy
         slowdown: answer.slowdown.map(|(roomy, squeezed)| Slowdown {
             last_roomy: value(roomy),
             first_squeezed: value(squeezed),
-            time_ms: [None; 2],
+            time_ms: [roomy, squeezed].map(|place| line.samples[&place].time_ms),
         }),
         ..boundary(id, scale, answer.last_ok, answer.first_bad, class)
     };
@@ -196,23 +195,10 @@ pub fn bisect(probe: &mut dyn Probe, id: &str, scale: &Scale, strategy: Strategy
     Ok(Conclusion { regions, boundary })
 }
 
-/// A value with a margin from the edge and from every island, which is then run to be sure.
-fn recommend(line: &mut Line, scale: &Scale, answer: &Answer) -> Result<Option<u64>> {
-    let (Some(mut place), Some(_)) = (answer.last_ok, answer.first_bad) else { return Ok(None) };
-    let mut islands = answer.islands.iter().rev().peekable();
-    loop {
-        let (edge, margin) =
-            (scale.value(place), (scale.value(place) * Boundary::MARGIN_PERCENT).div_ceil(100));
-        place = scale
-            .first_past(
-                |value| if scale.axis.is_memory() { value < edge + margin } else { value + margin > edge },
-            )
-            .map_or(0, |past| past - 1);
-        match islands.next_if(|&&(_, to)| to >= place) {
-            Some(&(from, _)) if from > 0 => place = from - 1,
-            Some(_) => return Ok(None),
-            None => break,
-        }
-    }
-    Ok((line.visit(place, false)?.outcome == Outcome::Ok).then_some(place))
+fn with_margin(scale: &Scale, place: u64) -> u64 {
+    let (edge, margin) =
+        (scale.value(place), (scale.value(place) * Boundary::MARGIN_PERCENT).div_ceil(100).max(1));
+    let is_too_close =
+        |value: u64| if scale.axis.is_memory() { value < edge + margin } else { value + margin > edge };
+    scale.first_past(is_too_close).map_or(0, |past| past - 1)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::case::Pass;
 use crate::journal::{Attempt, Check, Class, Coordinates, Outcome, Point, Step, Trial};
-use crate::search::Signature;
+use crate::search::{Sample, Signature};
 use crate::worker::protocol::{Engines, Job};
 
 /// The worst attempt that counts, and the first of those if several are as bad.
@@ -32,8 +32,21 @@ fn class_and_engines(attempts: &[&Attempt]) -> (Class, BTreeMap<Pass, String>) {
     }
 }
 
+/// `eng23` of `eng23_k2=8`.
+fn engine_number(tag: &str) -> &str {
+    tag.split('_').next().unwrap_or(tag)
+}
+
+/// Whether in some pass the first engine that lacked its workspace is not the one that ran.
 fn is_squeezed(attempts: &[&Attempt]) -> bool {
-    attempts.iter().any(|attempt| attempt.swallowed && attempt.step == Some(Step::Workspace))
+    leaders(attempts).values().any(|leader| {
+        let lacking = attempts.iter().find(|attempt| {
+            attempt.pass == leader.pass && attempt.swallowed && attempt.step == Some(Step::Workspace)
+        });
+        lacking.is_some_and(|lacking| {
+            lacking.engine.as_deref().map(engine_number) != leader.engine.as_deref().map(engine_number)
+        })
+    })
 }
 
 pub fn point(job: &Job, trials: &[Trial], repro: String) -> Point {
@@ -65,18 +78,23 @@ pub fn point(job: &Job, trials: &[Trial], repro: String) -> Point {
     }
 }
 
-/// Knobs change too often along an axis to be worth an edge each, and a benchmark's choice is
-/// down to timing, so a signature has neither.
+/// Knobs change too often along an axis to be worth an edge each, a benchmark's choice is down to
+/// timing, and a run of all engines makes no choice. A signature has none of these.
 fn signature(job: &Job, class: Class, mut engines: BTreeMap<Pass, String>, squeezed: bool) -> Signature {
-    engines.values_mut().for_each(|tag| tag.truncate(tag.find('_').unwrap_or(tag.len())));
-    if job.case.benchmark && job.engines == Engines::Torch && class.outcome == Outcome::Ok {
+    engines.values_mut().for_each(|tag| tag.truncate(engine_number(tag).len()));
+    let has_no_choice = job.engines == Engines::All || (job.case.benchmark && job.engines == Engines::Torch);
+    if has_no_choice && class.outcome == Outcome::Ok {
         engines.clear();
     }
     Signature { class, engines, squeezed }
 }
 
-pub fn signature_of_point(job: &Job, point: &Point) -> Signature {
-    signature(job, point.class.clone(), point.engines.clone(), point.squeezed)
+pub fn sample(job: &Job, point: &Point) -> Sample {
+    Sample {
+        signature: signature(job, point.class.clone(), point.engines.clone(), point.squeezed),
+        fresh: point.fresh,
+        time_ms: point.time_ms,
+    }
 }
 
 pub fn signature_of_rehearsal(job: &Job, attempts: &[Attempt]) -> Signature {

@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::line::{Line, Survey};
-use super::{grid, is_predictable, ladder, may_be_memory};
+use super::{Signature, grid, is_predictable, ladder, may_be_memory};
 use crate::journal::{Class, Outcome};
 
 const MAX_PREDICTIONS: usize = 200;
 /// Edges of islands are worth this many runs, and no more.
 const MAX_RUNS: usize = 300;
+const SLOWDOWNS_TRIED: usize = 3;
+/// A change of engine that makes a layer this much slower is a jump.
+const JUMP: f64 = 1.25;
 
 #[derive(Clone, Copy)]
 pub struct Strategy {
@@ -27,6 +30,8 @@ pub struct Answer {
     pub first_bad: Option<u64>,
     /// Failing stretches below `last_ok`.
     pub islands: Vec<(u64, u64)>,
+    /// A place with a margin, which was run and works.
+    pub recommended: Option<u64>,
     /// Two places that work, of which only the second lacks the preferred plan's workspace.
     pub slowdown: Option<(u64, u64)>,
 }
@@ -36,7 +41,8 @@ fn works(class: &Class) -> Option<bool> {
     (class.outcome >= Outcome::Ok).then_some(class.outcome == Outcome::Ok)
 }
 
-pub fn bisect(line: &mut Line, strategy: Strategy) -> Result<Answer> {
+/// `with_margin` gives the place that is a safe distance below another.
+pub fn bisect(line: &mut Line, strategy: Strategy, with_margin: &dyn Fn(u64) -> u64) -> Result<Answer> {
     let rungs = strategy.climb.into_iter().flat_map(|factor| ladder(line.len, factor));
     let mut rungs: BTreeSet<u64> =
         rungs.chain(line.probe.landmarks(line.row)).chain([0, line.len - 1]).collect();
@@ -61,30 +67,55 @@ pub fn bisect(line: &mut Line, strategy: Strategy) -> Result<Answer> {
             rungs.insert(next.midpoint(end));
         }
     }
-    let predicted_edge = predicted_top.filter(|&top| top < line.len - 1);
     let slowdown = find_slowdown(line, &survey)?;
-    climb(line, &rungs, predicted_edge, strategy)?;
-    settle_edges(line)?;
-    let answer = read_answer(line);
-    Ok(Answer { slowdown: slowdown.filter(|&(_, squeezed)| Some(squeezed) <= answer.last_ok), ..answer })
+    climb(line, &rungs, predicted_top, strategy)?;
+    loop {
+        settle_edges(line)?;
+        let answer = read_answer(line);
+        let recommended = recommend(&answer, with_margin);
+        let is_new = recommended.is_some_and(|place| !line.samples.contains_key(&place));
+        let verdict = recommended.map(|place| line.visit(place, false)).transpose()?.as_ref().and_then(works);
+        // A recommendation that fails is one more island to measure.
+        if verdict != Some(false) || !is_new || line.samples.len() >= MAX_RUNS {
+            let slowdown = slowdown.filter(|&(_, squeezed)| Some(squeezed) <= answer.last_ok);
+            return Ok(Answer {
+                recommended: recommended.filter(|_| verdict == Some(true)),
+                slowdown,
+                ..answer
+            });
+        }
+    }
+}
+
+/// A place with a margin from the edge, and from any island that it would otherwise be in or below.
+fn recommend(answer: &Answer, with_margin: &dyn Fn(u64) -> u64) -> Option<u64> {
+    let mut place = with_margin(answer.first_bad.and(answer.last_ok)?);
+    for &(from, to) in answer.islands.iter().rev() {
+        if to >= place {
+            place = with_margin(from.checked_sub(1)?);
+        }
+    }
+    Some(place)
 }
 
 fn climb(
     line: &mut Line,
     rungs: &BTreeSet<u64>,
-    predicted_edge: Option<u64>,
+    predicted_top: Option<u64>,
     strategy: Strategy,
 ) -> Result<()> {
-    let mut failing_since = None;
+    let (mut failing_since, mut has_worked) = (None, false);
     for (done, &rung) in rungs.iter().enumerate() {
         line.probe.expect_runs((rungs.len() - done) as u64);
-        let past_the_edge = predicted_edge.is_some_and(|edge| rung >= edge);
+        let past_the_edge = predicted_top.is_some_and(|top| top < line.len - 1 && rung >= top);
+        // Along some axes, such as stride, it is the small values that run out of memory.
+        let stays_full = past_the_edge || (predicted_top.is_none() && (has_worked || strategy.open_ended));
         let class = line.visit(rung, past_the_edge)?;
         // A reused worker may have run out where a fresh one does not.
         let class = line.visit(rung, may_be_memory(&class))?;
         match works(&class) {
-            Some(true) => failing_since = None,
-            Some(false) if is_predictable(&class) && (past_the_edge || predicted_edge.is_none()) => break,
+            Some(true) => (failing_since, has_worked) = (None, true),
+            Some(false) if is_predictable(&class) && stays_full => break,
             Some(false) if is_predictable(&class) => {}
             Some(false) if strategy.open_ended && rung > 2 * *failing_since.get_or_insert(rung) => break,
             _ => {}
@@ -141,31 +172,39 @@ fn read_answer(line: &Line) -> Answer {
     let failing =
         decided.chunk_by(|a, b| a.1 == b.1).filter(|alike| !alike[0].1 && Some(alike[0].0) < last_ok);
     let islands = failing.map(|alike| (alike[0].0, alike[alike.len() - 1].0)).collect();
-    Answer { last_ok, first_bad, islands, slowdown: None }
+    Answer { last_ok, first_bad, islands, ..Answer::default() }
 }
 
-/// Predicts where the preferred workspace first stops fitting, and keeps that only if runs agree.
+/// Runs both sides of the first few places at which a lack of workspace is predicted to change the
+/// engine. The answer is the first at which time jumps, or else the first that the runs bear out.
 fn find_slowdown(line: &mut Line, survey: &Survey) -> Result<Option<(u64, u64)>> {
-    let working: Vec<(u64, bool)> = survey
-        .iter()
-        .filter(|(_, signature)| signature.is_ok())
-        .map(|(&place, signature)| (place, signature.squeezed))
-        .collect();
-    let Some(pair) = working.windows(2).find(|pair| !pair[0].1 && pair[1].1) else { return Ok(None) };
-    let closer = line.survey([pair[0].0, pair[1].0], &|a, b| a.squeezed != b.squeezed, MAX_PREDICTIONS)?;
-    let Some((&first, _)) = closer.iter().find(|(_, signature)| signature.squeezed) else { return Ok(None) };
-    for margin in [0, first / 50 + 1] {
-        let (roomy, squeezed) = (first.saturating_sub(margin + 1), (first + margin / 2).min(line.len - 1));
-        let mut is = |place, wanted: bool| {
-            line.visit(place, false).map(|class| {
-                class.outcome == Outcome::Ok && line.samples[&place].signature.squeezed == wanted
-            })
+    let is_step = |a: &Signature, b: &Signature| b.squeezed && (!a.squeezed || a.engines != b.engines);
+    let working: Vec<(&u64, &Signature)> = survey.iter().filter(|(_, signature)| signature.is_ok()).collect();
+    let mut harmless = None;
+    for pair in working.windows(2).filter(|pair| is_step(pair[0].1, pair[1].1)).take(SLOWDOWNS_TRIED) {
+        let closer = line.survey([*pair[0].0, *pair[1].0], &is_step, MAX_PREDICTIONS)?;
+        let Some((&first, _)) = closer.iter().find(|(_, signature)| is_step(pair[0].1, signature)) else {
+            continue;
         };
-        if is(roomy, false)? && is(squeezed, true)? {
-            return Ok(Some((roomy, squeezed)));
+        // The prediction may be a little off.
+        for margin in [0, first / 200 + 1] {
+            let sides = (first.saturating_sub(margin + 1), (first + margin).min(line.len - 1));
+            line.visit(sides.0, false)?;
+            line.visit(sides.1, false)?;
+            let (roomy, squeezed) = (&line.samples[&sides.0], &line.samples[&sides.1]);
+            let Some((before, after)) = roomy.time_ms.zip(squeezed.time_ms) else { break };
+            // Under a benchmark search the signatures name no engine, and only time can tell.
+            let is_borne_out = is_step(&roomy.signature, &squeezed.signature);
+            if after > JUMP * before && (is_borne_out || squeezed.signature.squeezed) {
+                return Ok(Some(sides));
+            }
+            if is_borne_out {
+                harmless = harmless.or(Some(sides));
+                break;
+            }
         }
     }
-    Ok(None)
+    Ok(harmless)
 }
 
 #[cfg(test)]
@@ -180,7 +219,10 @@ mod tests {
 
     fn answer(landscape: &mut Landscape, len: u64, strategy: Strategy) -> (Answer, Vec<u64>) {
         let mut line = Line::new(landscape, 0, len);
-        (bisect(&mut line, strategy).unwrap(), line.unstable.into_iter().collect())
+        (
+            bisect(&mut line, strategy, &|place| place - place / 20).unwrap(),
+            line.unstable.into_iter().collect(),
+        )
     }
 
     fn wrong_where(is_wrong: bool) -> Class {
@@ -202,7 +244,13 @@ mod tests {
         let (answer, _) = answer(&mut landscape, 1 << 30, Strategy { open_ended: true, ..CLIMB });
         assert_eq!(
             answer,
-            Answer { last_ok: Some(8999), first_bad: Some(9000), islands: vec![(500, 506)], slowdown: None }
+            Answer {
+                last_ok: Some(8999),
+                first_bad: Some(9000),
+                islands: vec![(500, 506)],
+                recommended: Some(8550),
+                slowdown: None
+            }
         );
         assert!(landscape.runs.iter().all(|[x, _]| *x < 100_000), "it stops climbing");
     }
@@ -216,10 +264,36 @@ mod tests {
     }
 
     #[test]
+    fn a_failure_at_the_recommended_place_becomes_an_island() {
+        let mut landscape = Landscape::new(|[x, _]| wrong_where(x == 950 || x > 1000));
+        let (answer, _) = answer(&mut landscape, 5000, CLIMB);
+        assert_eq!(
+            (answer.last_ok, answer.islands, answer.recommended),
+            (Some(1000), vec![(950, 950)], Some(902))
+        );
+    }
+
+    #[test]
+    fn running_out_at_the_bottom_does_not_end_the_climb() {
+        for bias in [None, Some(0)] {
+            let mut landscape = Landscape::new(|[x, _]| memory_ending(7 - x, [7; 3]));
+            landscape.bias = bias;
+            let (answer, _) = answer(&mut landscape, 8, CLIMB);
+            assert_eq!((answer.last_ok, answer.islands), (Some(7), vec![(0, 0)]));
+        }
+    }
+
+    #[test]
     fn the_slowdown_is_run_on_both_sides() {
         let mut landscape = Landscape::new(|[x, _]| memory_ending(x, [4000; 3])).predicting(0);
         landscape.squeezed_from = 2500;
         assert_eq!(answer(&mut landscape, 8000, CLIMB).0.slowdown, Some((2499, 2500)));
+        (landscape.engine_changes_at, landscape.slow_from) = (3200, 3200);
+        assert_eq!(
+            answer(&mut landscape, 8000, CLIMB).0.slowdown,
+            Some((3199, 3200)),
+            "a jump outranks a harmless change"
+        );
     }
 
     proptest! {

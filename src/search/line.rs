@@ -30,7 +30,25 @@ pub struct Line<'a> {
 
 impl<'a> Line<'a> {
     pub fn new(probe: &'a mut dyn Probe, row: u64, len: u64) -> Line<'a> {
-        Line { samples: probe.known(row).into_iter().collect(), probe, row, len, unstable: BTreeSet::new() }
+        let known = probe.known(row);
+        let mut line = Line { probe, row, len, samples: BTreeMap::new(), unstable: BTreeSet::new() };
+        known.into_iter().for_each(|(place, sample)| line.learn(place, sample));
+        line
+    }
+
+    /// A later run replaces an earlier one, except that a failure which a reused worker does not
+    /// explain is never forgotten.
+    fn learn(&mut self, place: u64, sample: Sample) {
+        let fails = |sample: &Sample| sample.signature.class.outcome.is_failure();
+        if let Some(earlier) = self.samples.get(&place).filter(|earlier| fails(earlier) != fails(&sample))
+            && (earlier.fresh || ![earlier, &sample].iter().any(|run| may_be_memory(&run.signature.class)))
+        {
+            self.unstable.insert(place);
+            let failure = if fails(earlier) { earlier.clone() } else { sample };
+            self.samples.insert(place, Sample { fresh: true, ..failure });
+        } else if self.samples.get(&place).is_none_or(|earlier| sample.fresh || !earlier.fresh) {
+            self.samples.insert(place, sample);
+        }
     }
 
     pub fn class(&self, place: u64) -> &Class {
@@ -40,9 +58,7 @@ impl<'a> Line<'a> {
     /// Runs a place, unless it has been run well enough already.
     pub fn visit(&mut self, place: u64, fresh: bool) -> Result<Class> {
         if self.samples.get(&place).is_none_or(|known| fresh && !known.fresh) {
-            let mut sample = self.probe.run([place, self.row], fresh)?;
-            sample.fresh |= fresh;
-            self.samples.insert(place, sample);
+            self.run(place, fresh)?;
         }
         Ok(self.class(place).clone())
     }
@@ -58,16 +74,16 @@ impl<'a> Line<'a> {
     /// Runs a known place again, to see whether its outcome holds.
     pub fn repeat(&mut self, place: u64) -> Result<()> {
         for _ in 0..REPEATS {
-            let again = self.probe.run([place, self.row], may_be_memory(self.class(place)))?;
-            let fails = again.signature.class.outcome.is_failure();
-            if fails != self.class(place).outcome.is_failure() {
-                self.unstable.insert(place);
-                if fails {
-                    self.samples.insert(place, Sample { fresh: true, ..again });
-                }
-                break;
+            if !self.unstable.contains(&place) {
+                self.run(place, self.samples[&place].fresh)?;
             }
         }
+        Ok(())
+    }
+
+    fn run(&mut self, place: u64, fresh: bool) -> Result<()> {
+        let sample = self.probe.run([place, self.row], fresh)?;
+        self.learn(place, Sample { fresh: sample.fresh || fresh, ..sample });
         Ok(())
     }
 

@@ -24,7 +24,7 @@ pub struct Signature {
     pub class: Class,
     /// Engine numbers without knobs: those that ran, or the one that failed.
     pub engines: BTreeMap<Pass, String>,
-    /// A preferred plan was given up for lack of workspace.
+    /// The preferred engine was given up for lack of workspace.
     pub squeezed: bool,
 }
 
@@ -43,6 +43,14 @@ pub struct Sample {
     pub signature: Signature,
     /// Nothing left by earlier runs can have changed this result.
     pub fresh: bool,
+    pub time_ms: Option<f64>,
+}
+
+impl Sample {
+    /// A result with nothing but its class, which no other run can have influenced.
+    pub fn plain(class: Class) -> Sample {
+        Sample { signature: Signature::plain(class), fresh: true, time_ms: None }
+    }
 }
 
 pub trait Probe {

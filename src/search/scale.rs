@@ -1,11 +1,12 @@
 //! The values that `--over` names, numbered so that a search can work on places.
 
+use std::num::NonZeroU64;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::case::Case;
 use crate::case::axis::{Axis, Limits};
+use crate::case::{Case, gcd};
 use crate::text::MIB;
 
 /// No size axis is searched further than this.
@@ -90,21 +91,31 @@ impl Scale {
     /// memory in MiB.
     pub fn range(axis: Axis, from: u64, to: u64, case: Option<&Case>) -> Result<Scale> {
         let step = match axis {
-            Axis::InChannels | Axis::OutChannels | Axis::Channels => case.map_or(1, |case| case.groups),
+            _ if axis.is_channels() => case.map_or(1, |case| case.groups),
             Axis::Memory | Axis::Free => MIB,
             Axis::Workspace => 1024,
             _ => 1,
         };
         let least = if axis.is_memory() || axis == Axis::Padding || case.is_none() { 0 } else { 1 };
-        let first = from.max(least).next_multiple_of(step);
-        let values = match case {
-            Some(case) if axis == Axis::Groups => Values::List(common_divisors(case, from, to)),
-            _ => {
-                Values::Steps { first, step, count: to.checked_sub(first).map_or(0, |span| span / step + 1) }
+        match case {
+            Some(case) if axis == Axis::Groups => {
+                Scale::of(axis, Values::List(common_divisors(case, from, to)))
             }
-        };
+            _ => Scale::steps(axis, from.max(least), to, step),
+        }
+    }
+
+    fn steps(axis: Axis, from: u64, to: u64, step: u64) -> Result<Scale> {
+        let first = from.next_multiple_of(step);
+        Scale::of(
+            axis,
+            Values::Steps { first, step, count: to.checked_sub(first).map_or(0, |span| span / step + 1) },
+        )
+    }
+
+    fn of(axis: Axis, values: Values) -> Result<Scale> {
         let scale = Scale { axis, values, descending: false };
-        ensure!(scale.len() > 0, "no {axis} from {} to {} suits this case", axis.show(from), axis.show(to));
+        ensure!(scale.len() > 0, "no {axis} in that range suits this case");
         Ok(scale)
     }
 
@@ -113,7 +124,7 @@ impl Scale {
         match &over.wanted {
             Wanted::Open => Err(anyhow!("--over {axis} needs values, as in {axis}=A..B or {axis}=a,b,c")),
             Wanted::Range(from, to) => Scale::range(axis, *from, *to, case),
-            Wanted::List(list) => Ok(Scale { axis, values: Values::List(list.clone()), descending: false }),
+            Wanted::List(list) => Scale::of(axis, Values::List(list.clone())),
         }
     }
 
@@ -129,6 +140,16 @@ impl Scale {
         Scale::range(axis, 0, doubling.into_iter().find(overfills).unwrap_or(1 << 31), Some(case))
     }
 
+    /// Keeps only the channel counts that every one of `groups` divides.
+    pub fn divisible_by(self, groups: &Scale) -> Result<Scale> {
+        let Values::Steps { step, .. } = self.values else { return Ok(self) };
+        let mut counts = (0..groups.len()).map(|place| groups.value(place).max(1));
+        let step = counts
+            .try_fold(step, |step, count| step.checked_mul(count / gcd(step, count)))
+            .context("too many groups")?;
+        Scale::steps(self.axis, self.value(0), self.value(self.len() - 1), step)
+    }
+
     /// Ordered from the easiest value to the hardest, which for memory is downwards.
     pub fn by_difficulty(self) -> Scale {
         Scale { descending: self.axis.is_memory(), ..self }
@@ -138,6 +159,13 @@ impl Scale {
         match &self.values {
             Values::Steps { count, .. } => *count,
             Values::List(list) => list.len() as u64,
+        }
+    }
+
+    pub fn step(&self) -> Option<NonZeroU64> {
+        match self.values {
+            Values::Steps { step, .. } => NonZeroU64::new(step),
+            Values::List(_) => None,
         }
     }
 

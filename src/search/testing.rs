@@ -32,6 +32,7 @@ pub struct Landscape {
     pub landmarks: Vec<u64>,
     pub engine_changes_at: u64,
     pub squeezed_from: u64,
+    pub slow_from: u64,
     pub runs: Vec<Place>,
     pub fresh_runs: usize,
 }
@@ -46,6 +47,7 @@ impl Landscape {
             landmarks: Vec::new(),
             engine_changes_at: u64::MAX,
             squeezed_from: u64::MAX,
+            slow_from: u64::MAX,
             runs: Vec::new(),
             fresh_runs: 0,
         }
@@ -75,7 +77,11 @@ impl Probe for Landscape {
             true => failure(Outcome::Fault),
             false => (self.truth)([x + if fresh { 0 } else { self.residue }, y]),
         };
-        Ok(Sample { signature: self.signature(x, class), fresh })
+        Ok(Sample {
+            signature: self.signature(x, class),
+            fresh,
+            time_ms: Some(if x >= self.slow_from { 9.0 } else { 1.0 }),
+        })
     }
 
     fn predict(&mut self, [x, y]: Place) -> Result<Option<Signature>> {

@@ -1,6 +1,6 @@
 //! Whether, and in what form, PyTorch gives a layer to cuDNN.
 
-use crate::case::{Case, Conv, Dtype, Layout, Operand, Pass};
+use crate::case::{Case, Conv, Dtype, Layout, Operand, Padding, Pass};
 
 const INT_MAX: u64 = i32::MAX as u64;
 
@@ -12,10 +12,18 @@ pub struct Platform {
     pub capability: u32,
 }
 
-/// The layer as it reaches cuDNN: PyTorch makes f64 and 1D tensors contiguous first.
+/// The layer as it reaches cuDNN. PyTorch makes f64 and 1D tensors contiguous, and adds the odd
+/// part of uneven padding to the input itself.
 pub fn as_dispatched(case: &Case) -> Case {
-    let contiguous = case.dtype == Dtype::F64 || case.spatial_axes() == 1;
-    Case { layout: if contiguous { Layout::Nchw } else { case.layout }, ..case.clone() }
+    let mut case = case.clone();
+    if case.dtype == Dtype::F64 || case.spatial_axes() == 1 {
+        case.layout = Layout::Nchw;
+    }
+    for (size, padding) in case.input[2..].iter_mut().zip(&mut case.padding).filter(|_| !case.transposed) {
+        *size += padding.before.abs_diff(padding.after);
+        *padding = Padding::both(padding.before.min(padding.after));
+    }
+    case
 }
 
 /// The ways in which a run as PyTorch departs from the case, or from PyTorch.
@@ -27,8 +35,10 @@ pub fn notes(case: &Case, platform: Platform) -> Vec<String> {
     if as_dispatched(case).layout != case.layout {
         notes.push("PyTorch makes f64 and 1D tensors contiguous, so this runs as nchw".into());
     }
-    if case.padding.iter().any(|padding| padding.before != padding.after) {
-        notes.push("PyTorch would pad the input itself; here cuDNN gets the uneven padding".into());
+    if as_dispatched(case).padding != case.padding {
+        notes.push(
+            "PyTorch pads unevenly by enlarging the input; with --engines all, cuDNN gets the padding".into(),
+        );
     }
     notes
 }
@@ -95,6 +105,17 @@ mod tests {
         assert!(!reaches(r#""input":[8,64,28,28],"dtype":"f16","stride":2"#));
         assert!(reaches(r#""input":[1,64,28,28],"dtype":"f16","stride":2"#));
         assert!(reaches(r#""input":[1,64,8192,8192]"#), "too large for PyTorch's own kernel");
+    }
+
+    #[test]
+    fn uneven_padding_goes_into_the_input() {
+        let layer = case(r#"{"input":[1,1,8,8],"weight":[1,1,4,3],"padding":[[1,2],1]}"#);
+        let dispatched = as_dispatched(&layer);
+        assert_eq!(
+            (&dispatched.input[2..], &dispatched.padding[..]),
+            (&[9, 8][..], &[Padding::both(1); 2][..])
+        );
+        assert_eq!(dispatched.output(), layer.output());
     }
 
     #[test]

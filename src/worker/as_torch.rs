@@ -129,7 +129,7 @@ impl Layer<'_, '_> {
     ) -> Option<Attempt> {
         for offer in offers {
             self.stage.begin(pass, Some(&offer.tag));
-            let mut workspace_bytes = offer.workspace;
+            let mut workspace_bytes = None;
             let result = self.try_plan(conv, buffers, offer, &mut workspace_bytes);
             let attempt =
                 Attempt { workspace_bytes, ..result.unwrap_or_else(|failure| self.stage.failed(failure)) };
@@ -150,21 +150,12 @@ impl Layer<'_, '_> {
         offer: &Offer,
         workspace_bytes: &mut Option<u64>,
     ) -> Result<Attempt, Failure> {
-        if let Some(bytes) = offer.workspace {
-            // Spares a second of compiling where the plan could not run anyway.
-            let workspace = self.workspace(bytes)?;
-            self.allocator.free(workspace);
-        }
         let bytes = *workspace_bytes.insert(self.stage.at(Step::Plan).build(conv, &offer.tag)?);
-        let workspace = self.workspace(bytes)?;
+        self.stage.allow_workspace(bytes)?;
+        let workspace = self.allocator.allocate(self.stage.device, bytes)?;
         let attempt = self.execute(conv, &Buffers { workspace, ..buffers }, offer);
         self.allocator.free(workspace);
         attempt
-    }
-
-    fn workspace(&mut self, bytes: u64) -> Result<Span, Failure> {
-        self.stage.allow_workspace(bytes)?;
-        self.allocator.allocate(self.stage.device, bytes)
     }
 
     fn execute(&mut self, conv: &Conv, buffers: &Buffers, offer: &Offer) -> Result<Attempt, Failure> {

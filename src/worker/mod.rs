@@ -96,6 +96,11 @@ impl Worker {
         send(Event::At(position.clone()));
         let card_bytes = self.platform.device.memory_bytes;
         let free_at_start = job.limits.memory.unwrap_or(card_bytes);
+        ensure!(
+            job.limits.free <= Some(free_at_start),
+            "--free is more than the {} that there is",
+            text::bytes(free_at_start)
+        );
         let mut cpu;
         let mut device: &mut dyn Device = match &self.libraries {
             None => {

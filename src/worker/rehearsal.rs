@@ -4,8 +4,6 @@
 //! It starts from what is really free, so kernels that this worker has loaded are counted. A
 //! prediction is therefore best just after a real run nearby.
 
-use std::collections::HashMap;
-
 use crate::case::Conv;
 use crate::check::{Data, Differences};
 use crate::device::{
@@ -19,8 +17,8 @@ pub struct Rehearsal<'a> {
     /// The card is filled after this worker's own handles were made, so they count again.
     as_fresh: bool,
     sides: Vec<Side>,
-    /// The workspaces of plans that would take a second to build.
-    compiled: HashMap<Tag, u64>,
+    /// Plans that would take a second to build. They are taken to need no workspace.
+    compiled: Vec<Tag>,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -28,7 +26,7 @@ impl<'a> Rehearsal<'a> {
         // Should this fail, so will the heuristics.
         let _ = real.use_handle(Side::Forward);
         let ledger = Ledger::new(real.free_bytes().saturating_add_signed(extra_bytes));
-        Rehearsal { real, ledger, as_fresh, sides: Vec::new(), compiled: HashMap::new() }
+        Rehearsal { real, ledger, as_fresh, sides: Vec::new(), compiled: Vec::new() }
     }
 }
 
@@ -66,16 +64,12 @@ impl Device for Rehearsal<'_> {
 
     fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
         let offers = self.real.offers(conv, heuristic)?;
-        self.compiled = offers
-            .iter()
-            .filter(|offer| offer.compiles)
-            .map(|offer| (offer.tag.clone(), offer.workspace.unwrap_or(0)))
-            .collect();
+        self.compiled = offers.iter().filter(|offer| offer.compiles).map(|offer| offer.tag.clone()).collect();
         Ok(offers)
     }
 
     fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure> {
-        self.compiled.get(tag).map_or_else(|| self.real.build(conv, tag), |&workspace| Ok(workspace))
+        if self.compiled.contains(tag) { Ok(0) } else { self.real.build(conv, tag) }
     }
 
     fn forget(&mut self, conv: &Conv, tag: Option<&Tag>) {

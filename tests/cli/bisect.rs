@@ -120,3 +120,42 @@ fn a_timeout_ends_the_whole_process_group() {
         bisect_script("--json --over batch=1..2 --timeout 200ms --timeout-passes", "exec sleep 600");
     assert_eq!(ran.exits(0).records("boundary")[0]["last_ok"], 2);
 }
+
+#[test]
+fn a_failure_counts_even_if_the_program_then_hangs_but_not_if_it_then_segfaults() {
+    let script = |ending| format!("[ $0 -le 1 ] || {{ echo 'CUDA error: out of memory'; {ending}; }}");
+    let (ran, _logs) =
+        bisect_script("--json --over batch=1..2 --timeout 1s --timeout-passes", &script("exec sleep 600"));
+    assert_eq!(ran.exits(0).records("boundary")[0]["first_bad"], 2);
+    bisect_script("--over batch=1..2", &script("kill -SEGV $$")).0.exits(125);
+}
+
+#[test]
+fn an_unstable_value_stays_unstable_when_resumed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (seen, out) = (folder.path().join("seen"), folder.path().join("out.jsonl"));
+    let script = format!(
+        "[ $0 -le 10 ] || [ $0 = 11 -a -e {0} ] || {{ [ $0 = 11 ] && touch {0}; echo CUDNN_STATUS_INTERNAL_ERROR; exit 1; }}",
+        seen.display()
+    );
+    for _ in 0..2 {
+        let (ran, _logs) =
+            bisect_script(&format!("--json --over batch=1..16 --resume --out {}", out.display()), &script);
+        let boundary = ran.exits(0).records("boundary").remove(0);
+        assert_eq!(json!([boundary["last_ok"], boundary["unstable"]]), json!([10, [11]]));
+    }
+    let (ran, _logs) =
+        bisect_script(&format!("--over batch=1..17 --resume --out {}", out.display()), &script);
+    assert!(ran.exits(2).stderr.contains("another command"));
+}
+
+#[test]
+fn a_case_that_stops_being_valid_can_bind() {
+    let shown = run(
+        "bisect --device cpu --over kernel=1..8",
+        &[TINY, &TINY.replace("6,6", "4,4").replace("tiny", "least")],
+    )
+    .exits(0)
+    .stdout;
+    assert!(shown.contains("binds is least, at kernel 4"), "{shown}");
+}

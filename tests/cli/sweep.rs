@@ -89,3 +89,12 @@ fn a_resumed_sweep_repeats_no_run() {
     assert_eq!(records(&resumed, "point").len(), records(&whole, "point").len());
     assert_eq!(records(&resumed, "region"), records(&whole, "region"));
 }
+
+#[test]
+fn channels_against_groups_keep_to_counts_that_all_divide() {
+    let ran = run("sweep --device cpu --json --over channels=1..17 --over groups=1,2,4", &[TINY]).exits(0);
+    assert_eq!(
+        outline(&ran.records("region"), "channels"),
+        json!([[4, 16, "ok"], [4, 16, "ok"], [4, 16, "ok"]])
+    );
+}

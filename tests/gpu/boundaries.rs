@@ -150,7 +150,8 @@ fn a_map_agrees_with_direct_runs() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_nearly_full_card_fails_at_the_handles() {
-    let ran = probe("free", NEW, "sweep layers --id regnet-1x1 --over free=6MiB,16MiB,64MiB", &[]).exits(0);
+    let ran =
+        probe("handles", NEW, "sweep layers --id regnet-1x1 --over free=8MiB,17MiB,33MiB", &[]).exits(0);
     let endings: Vec<Value> = ran
         .records("region")
         .iter()

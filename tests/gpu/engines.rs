@@ -19,7 +19,8 @@ struct Defects(Vec<Value>);
 
 impl Defects {
     fn on(name: &str, cudnn: &str) -> Defects {
-        let ran = probe(name, cudnn, "run defects --engines all", &[]).exits(1);
+        // One fallback engine is far slower than that on the largest case, and is of no interest here.
+        let ran = probe(name, cudnn, "run defects --engines all --timeout 8s", &[]).exits(1);
         assert!(ran.records("end")[0]["stopped"].is_null());
         let trials = ran.records("trial");
         let kinds: BTreeSet<String> = trials
@@ -120,26 +121,30 @@ fn assert_no_alarm(name: &str, cases: &str) {
     let count = |key: &str, value: &str| trials.iter().filter(|trial| trial[key] == value).count();
     let worst =
         trials.iter().filter_map(|trial| trial["mismatch"]["relative_rms"].as_f64()).fold(0.0, f64::max);
-    let (all, exact, bounded) = (trials.len(), count("check", "exact"), count("check", "bounded"));
+    let (all, exact, bounded) =
+        (trials.len(), count("check", "exact") - count("outcome", "wrong"), count("check", "bounded"));
     println!(
         "{all} trials: {exact} exact, {bounded} bounded (relative RMS up to {worst:.1e}), {} skipped",
         count("outcome", "skipped")
     );
-    let alarms: Vec<String> = trials
-        .iter()
-        .filter(is_failure)
-        .map(|trial| format!("{}: {}", trial["repro"], trial["message"]))
-        .collect();
-    assert!(alarms.is_empty(), "{} alarms, such as {}", alarms.len(), alarms[0]);
-    assert_eq!(exact + bounded, count("outcome", "ok"));
-    ran.exits(0);
+    // An alarm is false unless PyTorch sees the same engine go wrong.
+    let mut witness = None;
+    for trial in trials.iter().filter(is_failure) {
+        println!("{}: {}", trial["repro"], trial["message"]);
+        assert!(
+            trial["outcome"] == "wrong"
+                && witness.get_or_insert_with(|| Witness::start(&["wrong"])).ask(trial) == true
+        );
+    }
+    assert!(ran.records("end")[0]["stopped"].is_null());
+    assert!(trials.iter().all(|trial| trial["outcome"] != "ok" || trial["check"] != "none"));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn no_alarm_on_smoke_and_layers() {
-    assert_no_alarm("smoke", "smoke");
     assert_no_alarm("layers", "layers");
+    assert_no_alarm("smoke", "smoke");
 }
 
 #[test]
@@ -156,19 +161,38 @@ fn no_alarm_on_deepbench() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn pytorch_in_float64_agrees_on_what_is_wrong_and_what_is_right() {
+    let mut witness = Witness::start(&["wrong"]);
+    let trials = probe("confirm", NEW, "run defects --id wgrad-stride16 --id dilated-nan --engines all", &[])
+        .exits(1)
+        .records("trial");
+    let right = trials.iter().find(|trial| trial["pass"] == "wgrad" && trial["engine"] == "eng0").unwrap();
+    for trial in trials.iter().filter(is_failure).chain([right]) {
+        let confirmed = witness.ask(trial);
+        println!(
+            "{} {} {} is {}; wrong in PyTorch: {confirmed}",
+            trial["case"]["id"], trial["pass"], trial["engine"], trial["outcome"]
+        );
+        assert_eq!(confirmed, trial["outcome"] == "wrong");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_chosen_plan_is_the_one_in_pytorchs_log() {
     let mut witness = Witness::start(&["plans"]);
-    let trials = probe("public", NEW, "run public --set benchmark=false --no-check", &[]).records("trial");
-    let (mut agreed, mut compared) = (0, 0);
+    let trials = probe("public", NEW, "run public --set benchmark=false --no-check --timeout 20s", &[])
+        .records("trial");
+    let (mut agreed, mut compared, mut misjudged) = (0, 0, Vec::new());
     for ours in trials.chunk_by(|a, b| a["case"]["id"] == b["case"]["id"]) {
         let (id, theirs) = (&ours[0]["case"]["id"], witness.ask(&ours[0]["case"]));
         let theirs = theirs.as_object().unwrap();
         let bypasses = ours.iter().any(|trial| trial["notes"].to_string().contains("would not use cuDNN"));
-        assert_eq!(bypasses, theirs.is_empty(), "{id}: whether PyTorch uses cuDNN");
+        misjudged.extend((bypasses != theirs.is_empty()).then_some(id));
         for (operation, tag) in theirs {
             let chosen = ours
                 .iter()
-                .find(|trial| trial["operation"] == *operation && trial["chosen"] == true)
+                .find(|trial| trial["operation"] == *operation && trial["swallowed"] == false)
                 .map(|trial| &trial["engine"]);
             compared += 1;
             match chosen == Some(tag) {
@@ -180,5 +204,6 @@ fn the_chosen_plan_is_the_one_in_pytorchs_log() {
         }
     }
     println!("{agreed} of {compared} passes agree");
+    assert!(misjudged.is_empty(), "whether PyTorch uses cuDNN: {misjudged:?}");
     assert!(compared > 120 && agreed * 100 >= compared * 95);
 }

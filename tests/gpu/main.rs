@@ -6,9 +6,9 @@ mod engines;
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::env;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::{env, fs};
 
 use serde_json::Value;
 use support::{Ran, setting};
@@ -19,10 +19,11 @@ const NEW: &str = "CONVPROBE_CUDNN_9_19";
 /// Runs a command with `--json` on one cuDNN, keeping the journal if `CONVPROBE_JOURNALS` says where.
 fn probe(name: &str, cudnn: &str, words: &str, more: &[&str]) -> Ran {
     let library = setting(cudnn);
-    let ran = support::run(words, &[&["--json", "--cudnn", &library], more].concat());
+    let mut command = support::convprobe(words, &["--json", "--time", "4m", "--cudnn", &library]);
     if let Ok(folder) = env::var("CONVPROBE_JOURNALS") {
-        fs::write(format!("{folder}/{name}.jsonl"), &ran.stdout).unwrap();
+        command.args(["--out", &format!("{folder}/{name}.jsonl")]);
     }
+    let ran = Ran::of(command.args(more));
     let environment = ran.records("environment").pop().unwrap_or_else(|| panic!("{}", ran.stderr));
     assert_eq!(environment["device"]["kind"], "gpu");
     let version = cudnn.trim_start_matches("CONVPROBE_CUDNN_").replace('_', ".");

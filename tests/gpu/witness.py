@@ -1,12 +1,14 @@
 """PyTorch as an independent witness. Reads a complete case on each line, and answers with a line.
 
-    witness.py plans         the plan that PyTorch's frontend log shows for each operation
-    witness.py fits BYTES    whether forward and backward work with that much memory free
-    witness.py bisect BYTES  no cases: a plain bisection of benches/snippet.py, and its time
+witness.py plans         the plan that PyTorch's frontend log shows for each operation
+witness.py wrong         given a trial instead, whether its engine is wrong in PyTorch too
+witness.py fits BYTES    whether forward and backward work with that much memory free
+witness.py bisect BYTES  no cases: a plain bisection of benches/snippet.py, and its time
 
 The parent imports PyTorch but never touches CUDA, so each fork is a fresh CUDA process.
 """
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -15,41 +17,75 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 os.environ.update(CUDNN_FRONTEND_LOG_INFO=str(int(sys.argv[1] == "plans")), CUDNN_FRONTEND_LOG_FILE="stderr")
 
 import torch
 
-FORK = multiprocessing.get_context("fork")
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 OPERATIONS = {"ConvFwd": "fwd", "ConvBwdData": "dgrad", "ConvBwdFilter": "wgrad"}
+
+
+def tensor(case, shape):
+    if case["layout"] == "nchw":
+        return torch.randn(shape, dtype=DTYPES[case["dtype"]], device="cuda")
+    data = torch.randn([shape[0], *shape[2:], shape[1]], dtype=DTYPES[case["dtype"]], device="cuda")
+    return data.movedim(-1, 1)
+
+
+def convolve(case, data, weight):
+    ends = [axis if isinstance(axis, list) else [axis] * 2 for axis in case["padding"]]
+    padding, odd = [min(axis) for axis in ends], [end - min(axis) for axis in reversed(ends) for end in axis]
+    if any(odd):
+        data = torch.nn.functional.pad(data, odd)
+    geometry = case["stride"], padding, case["dilation"], case["transposed"], case["output_padding"]
+    return torch.convolution(data, weight, None, *geometry, case["groups"])
 
 
 def forward_and_backward(case):
     for flag in ("benchmark", "deterministic", "allow_tf32"):
         setattr(torch.backends.cudnn, flag, case[flag])
-    axes = len(case["input"]) - 2
-
-    def tensor(shape):
-        if case["layout"] == "nchw":
-            return torch.randn(shape, dtype=DTYPES[case["dtype"]], device="cuda")
-        data = torch.randn([shape[0], *shape[2:], shape[1]], dtype=DTYPES[case["dtype"]], device="cuda")
-        return data.movedim(-1, 1)
-
-    data, weight = tensor(case["input"]).requires_grad_(), tensor(case["weight"]).requires_grad_()
-    padding = case["padding"]
-    if any(isinstance(axis, list) for axis in padding):
-        ends = [end for axis in reversed(padding) for end in (axis if isinstance(axis, list) else [axis] * 2)]
-        data, padding = torch.nn.functional.pad(data, ends), [0] * axes
-    geometry = case["stride"], padding, case["dilation"], case["transposed"], case["output_padding"]
-    out = torch.convolution(data, weight, None, *geometry, case["groups"])
+    data, weight = (tensor(case, case[key]).requires_grad_() for key in ("input", "weight"))
+    out = convolve(case, data, weight)
     out.backward(torch.randn_like(out))
-    torch.cuda.synchronize()
+
+
+def leave_nan_in_the_cache():
+    blocks = [torch.full([size], -1, dtype=torch.int8, device="cuda") for size in [1 << 19] * 64 + [1 << 30]]
+    blocks.clear()
+
+
+def differs_from_float64(trial):
+    """Blocks every other engine, and compares with PyTorch's own kernels in float64."""
+    case, wanted = trial["case"], int(trial["engine"].split("_")[0].removeprefix("eng"))
+    operation = next(name for name, ours in OPERATIONS.items() if ours == trial["operation"])
+    rules = [{"rule_id": "", "operation": operation, "engine": n} for n in range(128) if n != wanted]
+    data, weight = tensor(case, case["input"]), tensor(case, case["weight"])
+
+    def result(data, weight, gradient):
+        leaves = {"dgrad": data.requires_grad_(), "wgrad": weight.requires_grad_()}
+        leave_nan_in_the_cache()
+        out = convolve(case, data, weight)
+        gradient = torch.randn_like(out).half().to(out.dtype) if gradient is None else gradient.to(out.dtype)
+        if trial["pass"] == "fwd":
+            return out, gradient
+        return torch.autograd.grad(out, leaves[trial["pass"]], gradient)[0], gradient
+
+    with tempfile.NamedTemporaryFile("w") as errata:
+        json.dump({"version": 1, "rules": rules}, errata)
+        errata.flush()
+        os.environ["CUDNN_ERRATA_JSON_FILE"] = errata.name
+        got, gradient = result(data, weight, None)
+    torch.backends.cudnn.enabled = False
+    expected, _ = result(data.detach().double(), weight.detach().double(), gradient)
+    return not (got - expected).abs().max().item() <= 0.05 * expected.abs().max().item()
 
 
 def works(case):
     try:
         forward_and_backward(case)
+        torch.cuda.synchronize()
     except RuntimeError:
         return False
     return True
@@ -58,16 +94,16 @@ def works(case):
 def logged_plans(case):
     with tempfile.TemporaryFile("w+") as log:
         os.dup2(log.fileno(), 2)
-        worked = works(case)
+        # A plan is logged when it is launched, so there is no need to wait for slow ones.
+        with contextlib.suppress(RuntimeError):
+            forward_and_backward(case)
         log.seek(0)
         tags = re.findall(r"EXECUTION_PLAN_DESCRIPTOR : (Conv\w+?)_(eng\d+)([^,]*),", log.read())
     plans = {}
     for operation, engine, knobs in tags:
         knobs = sorted(knobs.split("_")[1:], key=lambda knob: int(knob[1:].split("=")[0]))
         plans[OPERATIONS[operation]] = "_".join([engine, *knobs])
-    if worked:
-        torch.cuda.empty_cache()
-    return worked, plans
+    return plans
 
 
 def hold_all_but(free):
@@ -77,22 +113,26 @@ def hold_all_but(free):
         )
 
 
-def answer_plans():
-    pool = FORK.Pool(1)
+def process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+
+def answer_afresh(question, line):
+    with process() as fresh:
+        answer = fresh.submit(question, json.loads(line)).result()
+    print(json.dumps(answer), flush=True)
+
+
+def answer_each(question):
     for line in sys.stdin:
-        worked, plans = pool.apply(logged_plans, [json.loads(line)])
-        print(json.dumps(plans), flush=True)
-        if not worked:
-            pool.terminate()
-            pool = FORK.Pool(1)
+        answer_afresh(question, line)
 
 
 def answer_fits(free):
-    with FORK.Pool(1) as ballast:
+    with process() as ballast:
         for line in sys.stdin:
-            ballast.apply(hold_all_but, [free])
-            with FORK.Pool(1) as fresh:
-                print(json.dumps(fresh.apply(works, [json.loads(line)])), flush=True)
+            ballast.submit(hold_all_but, free).result()
+            answer_afresh(works, line)
 
 
 def plain_bisection(free):
@@ -107,7 +147,12 @@ def plain_bisection(free):
     print(json.dumps({"largest": good, "seconds": time.monotonic() - start}))
 
 
-if sys.argv[1] == "plans":
-    answer_plans()
-else:
-    {"fits": answer_fits, "bisect": plain_bisection}[sys.argv[1]](int(sys.argv[2]))
+match sys.argv[1:]:
+    case ["plans"]:
+        answer_each(logged_plans)
+    case ["wrong"]:
+        answer_each(differs_from_float64)
+    case ["fits", free]:
+        answer_fits(int(free))
+    case ["bisect", free]:
+        plain_bisection(int(free))

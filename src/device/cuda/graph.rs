@@ -151,15 +151,12 @@ fn describe(config: &Descriptor) -> Result<Offer, Failure> {
     });
     let notes = engine.get_list(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE)?;
     let compiles = engine.get_list(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE)?.contains(&RUNTIME_COMPILATION);
-    // Older versions do not have this attribute.
-    let workspace = compiles.then(|| config.get::<i64>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE).ok()).flatten();
     Ok(Offer {
         tag: Tag::new(engine.get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)?, knobs.collect::<Result<_, Failure>>()?),
         tensor_core: notes.contains(&TENSOR_CORE),
         down_converts: notes.contains(&DOWN_CONVERT_INPUTS),
         nondeterministic: notes.contains(&NONDETERMINISTIC),
         compiles,
-        workspace: workspace.map(|bytes| bytes as u64),
     })
 }
 

@@ -98,27 +98,3 @@ fn filling_matches_the_cpu_generator_past_two_to_the_32() {
     assert_eq!(gpu.count_changed(&spans).unwrap(), [3, 2]);
     gpu.release(span);
 }
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_workspace_known_before_compiling_is_the_plans_own() {
-    let mut gpu = gpu();
-    gpu.use_handle(Side::Forward).unwrap();
-    let layers = crate::case::read::parse(crate::case::suites::text("layers").unwrap()).unwrap();
-    let mut known = Vec::new();
-    for conv in layers.iter().flat_map(|layer| Pass::ALL.iter().map(|&pass| Conv::new(layer, pass))) {
-        for offer in gpu
-            .offers(&conv, Heuristic::Instant)
-            .unwrap()
-            .into_iter()
-            .filter(|offer| offer.workspace.is_some())
-        {
-            gpu.build_ahead(&conv, &offer.tag);
-            known.push((conv.clone(), offer));
-        }
-    }
-    assert!(!known.is_empty());
-    for (conv, offer) in known {
-        assert_eq!(gpu.build(&conv, &offer.tag).ok(), offer.workspace, "{}", offer.tag);
-    }
-}

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use askama::Template;
 
 use super::badge;
-use super::plot::{self, Label, Plot, is_list};
+use super::plot::{self, Label, Plot};
 use crate::case::Pass;
 use crate::journal::{Outcome, Region};
 use crate::render::view::{Ruler, SearchView};
@@ -215,7 +215,7 @@ fn lanes(view: &SearchView, across: &Ruler) -> Vec<Lane> {
 pub fn engine_spells<'a>(view: &SearchView<'a>, pass: Pass) -> Vec<(&'a str, &'a Region, &'a Region)> {
     let engine =
         |region: &'a Region| region.engines.get(&pass).filter(|_| region.class.outcome == Outcome::Ok);
-    let is_list = is_list(view);
+    let is_list = view.is_list();
     let alike = view.regions.chunk_by(|a, b| !is_list && engine(a) == engine(b));
     alike.filter_map(|alike| Some((engine(alike[0])?.as_str(), alike[0], alike[alike.len() - 1]))).collect()
 }

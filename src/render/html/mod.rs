@@ -6,7 +6,6 @@ mod cases;
 mod chart;
 mod failures;
 mod map;
-pub mod outline;
 mod plot;
 mod search;
 
@@ -15,8 +14,8 @@ use anyhow::Result;
 use askama::Template;
 
 use self::cases::Cases;
-use self::outline::{Outline, Section};
 use self::search::SearchPart;
+use super::outline::{Outline, Section};
 use crate::journal::{DeviceKind, Platform};
 use crate::render;
 use crate::text::bytes;

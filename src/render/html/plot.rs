@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::case::axis::Axis;
-use crate::journal::{Coordinates, Point, Region};
+use crate::journal::{Coordinates, Point};
 use crate::render::view::{Ruler, SearchView};
 use crate::text::bytes;
 
@@ -28,19 +28,7 @@ pub struct Plot<'a> {
 
 impl<'a> Plot<'a> {
     pub fn new(view: &SearchView<'a>) -> Option<Plot<'a>> {
-        // Points count as regions here: a search that was cut short has no others.
-        let as_region = |point: &&Point| Region {
-            id: String::new(),
-            from: point.at.clone(),
-            to: point.at.clone(),
-            class: point.class.clone(),
-            engines: BTreeMap::new(),
-            runs: 1,
-        };
-        let singles: Vec<Region> = view.points.iter().map(as_region).collect();
-        let regions = view.regions.iter().copied().chain(&singles).collect();
-        let whole = SearchView { search: view.search, points: Vec::new(), regions, boundaries: Vec::new() };
-        Some(Plot { across: whole.ruler(0)?, up: whole.ruler(1), points: believed(view) })
+        Some(Plot { across: view.ruler(0)?, up: view.ruler(1), points: believed(view) })
     }
 
     /// The middle of a place, in percent across.
@@ -51,11 +39,6 @@ impl<'a> Plot<'a> {
     pub fn ticks(&self) -> Vec<Label> {
         ticks(&self.across, |position| 100.0 * position)
     }
-}
-
-/// Whether nothing is known between the values of the first axis, so that regions never join.
-pub fn is_list(view: &SearchView) -> bool {
-    view.ruler(0).is_some_and(|ruler| ruler.list.is_some())
 }
 
 /// A run in a fresh process overrules one in a used process. Among equals, the worst stands.

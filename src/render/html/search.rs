@@ -9,7 +9,7 @@ use super::badge::{Badge, style};
 use super::chart::{self, Chart};
 use super::failures::{Failure, Failures};
 use super::map::{self, Map};
-use super::plot::{self, Plot};
+use super::plot::Plot;
 use crate::case::Pass;
 use crate::journal::{Attempt, Boundary, Outcome, Point, Region, Trial};
 use crate::render::view::SearchView;
@@ -117,7 +117,7 @@ impl<'a> SearchPart<'a> {
 
 /// The regions, with neighbours in a row joined where they differ only in their engines.
 fn stretches(view: &SearchView) -> Vec<Region> {
-    let is_list = plot::is_list(view);
+    let is_list = view.is_list();
     let same_row =
         |a: &Region, b: &Region| view.search.axes[1..].iter().all(|axis| a.from[axis] == b.from[axis]);
     let joined = view.regions.chunk_by(|a, b| !is_list && a.class == b.class && same_row(a, b));

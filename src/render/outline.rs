@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::journal::{Boundary, Coordinates, DeviceKind, End, Environment, Journal, Record, Trial};
+use crate::journal::{
+    Boundary, Coordinates, DeviceKind, End, Environment, Journal, Record, SearchKind, Trial,
+};
 use crate::render::view::SearchView;
 use crate::render::words;
 
@@ -91,9 +93,8 @@ impl<'a> Section<'a> {
         Ok(Section { environment, searches, cases })
     }
 
-    /// The records of a sweep and of a bisection are alike, so only the command tells them apart.
     pub fn is_bisection(&self) -> bool {
-        self.environment.command.split_whitespace().nth(1) == Some("bisect") || self.runs_a_program()
+        self.searches.first().is_some_and(|(view, _)| view.search.kind == SearchKind::Bisect)
     }
 
     pub fn runs_a_program(&self) -> bool {
