@@ -84,7 +84,10 @@ impl Differences {
         let elements = conv.elements(conv.result());
         attempt.check = Check::Exact;
         if (self.nonzero_expected as f64) < MIN_NONZERO * elements as f64 {
-            attempt.notes.push("over 99% of the expected values are zero, so a pass proves little".into());
+            let pass = attempt.pass;
+            attempt.notes.push(format!(
+                "in {pass} over 99% of the expected values are zero, so matching them proves little"
+            ));
         }
         let Some(first) = self.first else { return };
         let mismatch = Mismatch {
@@ -151,6 +154,16 @@ mod tests {
     fn equal_values_are_exact() {
         let attempt = judged(|_| 0.0);
         assert_eq!((attempt.outcome, attempt.check, attempt.mismatch), (Outcome::Ok, Check::Exact, None));
+    }
+
+    #[test]
+    fn a_nearly_empty_output_is_called_weak_evidence() {
+        let conv = Conv::new(&case(r#"{"input":[1,1,1000],"weight":[1,1,1]}"#), Pass::Fwd);
+        for (nonzero_expected, notes) in [(9, 1), (10, 0)] {
+            let mut attempt = Attempt::new(Pass::Fwd, Outcome::Ok);
+            Differences { nonzero_expected, ..Differences::default() }.judge(&conv, &mut attempt);
+            assert_eq!(attempt.notes.len(), notes);
+        }
     }
 
     #[test]
