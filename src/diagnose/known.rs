@@ -52,6 +52,7 @@ enum Measure {
     KernelTaps,
     Stride,
     Padding,
+    ExtraPaddingAfter,
     Dilation,
     WeightValues,
     SampleValues,
@@ -73,6 +74,12 @@ impl Measure {
             Measure::LongestSide => largest(&conv.x[2..]),
             Measure::KernelTaps => conv.w[2..].iter().product(),
             Measure::Stride => largest(&conv.stride),
+            Measure::ExtraPaddingAfter => conv
+                .padding
+                .iter()
+                .map(|padding| padding.after.saturating_sub(padding.before))
+                .max()
+                .unwrap_or(0),
             Measure::Padding => {
                 conv.padding.iter().map(|ends| ends.before.max(ends.after)).max().unwrap_or(0)
             }
@@ -144,7 +151,8 @@ impl Defect {
     fn compare(&'static self, case: &Case) -> Option<Resemblance> {
         let meets = |pass: &Pass| self.passes.contains(&case.operation(*pass));
         let passes: Vec<Pass> = case.passes.iter().copied().filter(meets).collect();
-        let alike_in = self.when.met_by(&as_dispatched(case))?;
+        // Other frameworks give cuDNN the layer as it is written.
+        let alike_in = self.when.met_by(&as_dispatched(case)).or_else(|| self.when.met_by(case))?;
         (!passes.is_empty()).then_some(Resemblance { defect: self, passes, alike_in })
     }
 }

@@ -74,12 +74,10 @@ pub fn milliseconds(ms: Option<f64>) -> String {
 
 pub fn memory(memory: &MemoryUse) -> String {
     let MemoryUse { tensors, workspace, context, free } = *memory;
+    // That workspace was freed, and its memory reused, before the last tensors came.
+    let [tensors, workspace, context, free] = [tensors, workspace, context, free].map(bytes);
     format!(
-        "tensors {}, workspace {}, context {}, free {}",
-        bytes(tensors),
-        bytes(workspace),
-        bytes(context),
-        bytes(free)
+        "tensors {tensors}, context {context}, free {free}; the largest workspace on the way was {workspace}"
     )
 }
 

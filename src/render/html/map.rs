@@ -135,6 +135,8 @@ fn extent(ruler: &Ruler, from: &Region, to: &Region) -> Option<(f64, f64)> {
 
 /// Slivers come last, and the worst of them on top.
 fn areas(plot: &Plot, stretches: &[Region], y: impl Fn(f64) -> f64) -> Vec<Area> {
+    // On whole pixels, rounding cannot open a blank seam between two rows.
+    let y = |position| y(position).round();
     let area = |region: &Region| {
         let (x, width) = extent(&plot.across, region, region)?;
         let (low, high) = plot.up.as_ref().map_or(Some((0.0, 1.0)), |up| up.span(region))?;
