@@ -86,6 +86,12 @@ pub fn exact_bytes(count: u64) -> String {
     format!("{}{name}", count / unit)
 }
 
+/// Turns cuDNN's 8907 into 8.9.7, and 91002 into 9.10.2.
+pub fn dotted_version(number: u64) -> String {
+    let major = if number < 10_000 { 1000 } else { 10_000 };
+    format!("{}.{}.{}", number / major, number % major / 100, number % 100)
+}
+
 /// `1 case`, `2 cases`.
 pub fn counted(count: usize, noun: &str) -> String {
     let plural = if count == 1 { "" } else { "s" };

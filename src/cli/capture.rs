@@ -128,7 +128,12 @@ fn ensure_replaceable(path: &Path) -> Result<()> {
     }
     let mut head = Vec::new();
     if path.is_file() || path.is_dir() {
-        File::options().read(true).append(true).open(path)?.take(input::HEAD_BYTES).read_to_end(&mut head)?;
+        File::options()
+            .read(true)
+            .append(true)
+            .open(path)?
+            .take(import::HEAD_BYTES as u64)
+            .read_to_end(&mut head)?;
     }
     ensure!(
         head.is_empty() || import::is_case_file(&head),

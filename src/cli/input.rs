@@ -16,8 +16,6 @@ use crate::stop::Stop;
 use crate::text::{self, MIB};
 
 const MAX_FILE_BYTES: u64 = 256 * MIB;
-/// Enough of a text to tell what kind it is.
-pub const HEAD_BYTES: u64 = 64 << 10;
 
 /// The selected cases, each with the limits that the flags and `--set` give it.
 pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
@@ -100,7 +98,7 @@ fn read_file(path: &Path) -> Result<Vec<Case>> {
 /// Reads a case file, or imports any other text.
 fn read_cases(mut reader: impl Read, name: &str) -> Result<Vec<Case>> {
     let mut bytes = Vec::new();
-    reader.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes)?;
+    reader.by_ref().take(import::HEAD_BYTES as u64).read_to_end(&mut bytes)?;
     let mut cases = if import::is_case_file(&bytes) {
         reader.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
         ensure!(

@@ -2,6 +2,7 @@
 
 use super::scan::pattern;
 use crate::case::Report;
+use crate::text::dotted_version;
 
 /// The errors named in a text without whitespace, with their offsets. Names are spelt out because
 /// nothing else shows where one ends.
@@ -52,12 +53,6 @@ pub fn environment(text: &str) -> Report {
     });
     let gpus = gpu.find_iter(text).map(|found| found.as_str().to_string());
     Report { cudnn: only(versions), gpu: only(gpus), ..Report::default() }
-}
-
-/// Turns 8907 into 8.9.7, and 91002 into 9.10.2.
-pub fn dotted_version(number: u64) -> String {
-    let major = if number < 10_000 { 1000 } else { 10_000 };
-    format!("{}.{}.{}", number / major, number % major / 100, number % 100)
 }
 
 fn only(mut names: impl Iterator<Item = String>) -> Option<String> {

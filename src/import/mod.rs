@@ -23,7 +23,7 @@ use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-pub use sniff::is_case_file;
+pub use sniff::{HEAD_BYTES, is_case_file};
 
 use crate::case::Case;
 use crate::text::{self, MIB};

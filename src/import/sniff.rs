@@ -3,7 +3,8 @@
 use super::scan::pattern;
 use crate::text;
 
-const HEAD_BYTES: usize = 64 * 1024;
+/// Enough of a text to tell what kind it is.
+pub const HEAD_BYTES: usize = 64 * 1024;
 
 /// Whether a text that starts with `head` is a JSON case file, or a failed attempt at one.
 pub fn is_case_file(head: &[u8]) -> bool {

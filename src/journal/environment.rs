@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::dotted_version;
 use crate::torch::dispatch;
 
 pub const FORMAT: u32 = 1;
@@ -65,9 +66,7 @@ pub struct Cudnn {
 
 impl Cudnn {
     pub fn new(number: u64, path: String, files: Vec<String>) -> Cudnn {
-        let major_unit = if number >= 90000 { 10000 } else { 1000 };
-        let version = format!("{}.{}.{}", number / major_unit, number % major_unit / 100, number % 100);
-        Cudnn { version, number, path, files }
+        Cudnn { version: dotted_version(number), number, path, files }
     }
 }
 

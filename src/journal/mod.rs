@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
 pub use file::{Journal, Writer};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
-pub use trial::{Attempt, Check, MemoryUse, Mismatch, Outcome, Step, Trial};
+pub use trial::{Attempt, Check, MemoryUse, Mismatch, Outcome, Step, Trial, engine_number};
 
 use crate::case::Pass;
 

@@ -90,6 +90,11 @@ pub struct Mismatch {
     pub relative_rms: f64,
 }
 
+/// `eng23` of `eng23_k2=8`.
+pub fn engine_number(tag: &str) -> &str {
+    tag.split('_').next().unwrap_or(tag)
+}
+
 /// A trial as the worker reports it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {

@@ -17,10 +17,8 @@ pub fn show(view: &SearchView) -> String {
     let Some(boundary) = view.boundaries.last() else { return heading(view) + &so_far(view) };
     let axis = boundary.axis;
     let named = |value: &Value| format!("{axis} {}", words::value(axis, value));
-    let memory_at =
-        |value| view.point_at(value).and_then(|point| point.memory).filter(|memory| memory.tensors > 0);
     let memory_line =
-        |value| memory_at(value).map(|memory| line("", &words::memory(&memory))).unwrap_or_default();
+        |value| view.memory_at(value).map(|memory| line("", &words::memory(&memory))).unwrap_or_default();
     let mut text = heading(view) + "\n";
     text += &match &boundary.last_ok {
         Some(value) => {

@@ -23,35 +23,20 @@ pub fn show(view: &SearchView, verbose: bool) -> String {
     text + &failures(view) + &footnote(view)
 }
 
-/// Regions that differ only in their engine are one row. A map lists only the rows that were run.
 fn outcomes(view: &SearchView, verbose: bool) -> String {
     let axes = &view.search.axes;
-    let is_list = view.is_list();
-    let run: Vec<&Region> =
-        view.regions.iter().copied().filter(|region| axes.len() == 1 || region.runs > 0).collect();
-    let same_row = |a: &Region, b: &Region| axes[1..].iter().all(|axis| a.from[axis] == b.from[axis]);
-    let merged = run.chunk_by(|a, b| a.class == b.class && same_row(a, b) && !is_list);
-    let mut rows: Vec<Vec<String>> = merged
-        .map(|alike| {
-            let (first, last) = (alike[0], alike[alike.len() - 1]);
-            let mut row: Vec<String> = axes
-                .iter()
-                .rev()
-                .map(|axis| words::range(*axis, &first.from[axis], &last.to[axis]))
-                .collect();
-            let mut outcome = words::class(&first.class);
-            match first.class.outcome {
-                Outcome::Skipped => outcome += " (not a valid convolution, or no engine allowed)",
-                Outcome::Ok => {}
-                _ => outcome.extend(first.engines.values().map(|engine| format!(" ({engine})"))),
-            }
-            row.extend([
-                alike.iter().map(|region| region.runs).sum::<u64>().to_string(),
-                painted(first.class.outcome, &outcome),
-            ]);
-            row
-        })
-        .collect();
+    let row = |stretch: &Region| {
+        let mut outcome = words::class(&stretch.class);
+        match stretch.class.outcome {
+            Outcome::Skipped => outcome += " (not a valid convolution, or no engine allowed)",
+            Outcome::Ok => {}
+            _ => outcome.extend(stretch.engines.values().map(|engine| format!(" ({engine})"))),
+        }
+        [view.ranges(stretch), vec![stretch.runs.to_string(), painted(stretch.class.outcome, &outcome)]]
+            .concat()
+    };
+    let mut rows: Vec<Vec<String>> =
+        view.stretches().iter().filter(|stretch| view.is_listed(stretch)).map(row).collect();
     let more = if verbose { 0 } else { rows.drain(rows.len().min(MAX_ROWS)..).count() };
     let header: Vec<&str> = axes.iter().rev().map(|axis| axis.name()).chain(["runs", "outcome"]).collect();
     table(&header, &[axes.len()], rows)

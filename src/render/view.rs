@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
+use super::words;
 use crate::case::axis::Axis;
-use crate::journal::{Boundary, Coordinates, Point, Record, Region, Search};
+use crate::journal::{Boundary, Coordinates, MemoryUse, Point, Record, Region, Search};
 
 pub struct SearchView<'a> {
     pub search: &'a Search,
@@ -49,6 +50,39 @@ impl<'a> SearchView<'a> {
     pub fn point_at(&self, value: &Value) -> Option<&'a Point> {
         let axis = self.search.axes.first()?;
         self.points.iter().rfind(|point| point.at.get(axis) == Some(value)).copied()
+    }
+
+    /// What was on the device at a value of the first axis, if the run there got as far as a tensor.
+    pub fn memory_at(&self, value: &Value) -> Option<MemoryUse> {
+        self.point_at(value)?.memory.filter(|memory| memory.tensors > 0)
+    }
+
+    /// The regions, with neighbours in a row joined where they differ only in their engines.
+    pub fn stretches(&self) -> Vec<Region> {
+        let same_row =
+            |a: &Region, b: &Region| self.search.axes[1..].iter().all(|axis| a.from[axis] == b.from[axis]);
+        let joined = self.regions.chunk_by(|a, b| !self.is_list() && a.class == b.class && same_row(a, b));
+        let join = |alike: &[&Region]| Region {
+            to: alike[alike.len() - 1].to.clone(),
+            runs: alike.iter().map(|region| region.runs).sum(),
+            ..alike[0].clone()
+        };
+        joined.map(join).collect()
+    }
+
+    /// Whether a stretch gets a line in a table: a map lists only the rows that were run.
+    pub fn is_listed(&self, stretch: &Region) -> bool {
+        self.search.axes.len() == 1 || stretch.runs > 0
+    }
+
+    /// A stretch's values along each axis, the second axis first.
+    pub fn ranges(&self, stretch: &Region) -> Vec<String> {
+        self.search
+            .axes
+            .iter()
+            .rev()
+            .map(|axis| words::range(*axis, &stretch.from[axis], &stretch.to[axis]))
+            .collect()
     }
 
     /// Whether nothing is known between the values of the first axis, so that regions never join.

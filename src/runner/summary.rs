@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::case::Pass;
-use crate::journal::{Attempt, Check, Class, Coordinates, Outcome, Point, Step, Trial};
+use crate::journal::{Attempt, Check, Class, Coordinates, Outcome, Point, Step, Trial, engine_number};
 use crate::search::{Sample, Signature};
 use crate::worker::protocol::{Engines, Job};
 
@@ -30,11 +30,6 @@ fn class_and_engines(attempts: &[&Attempt]) -> (Class, BTreeMap<Pass, String>) {
             (Class::plain(outcome), leaders(attempts).into_values().filter_map(engine).collect())
         }
     }
-}
-
-/// `eng23` of `eng23_k2=8`.
-fn engine_number(tag: &str) -> &str {
-    tag.split('_').next().unwrap_or(tag)
 }
 
 /// Whether in some pass the first engine that lacked its workspace is not the one that ran.

@@ -5,8 +5,8 @@ use memchr::memmem;
 
 use super::record::{Call, leading_number};
 use crate::case::{Case, Layout, Pass, Report};
-use crate::import::facts::dotted_version;
 use crate::import::scan::{self, Descriptor, number, numbers};
+use crate::text::dotted_version;
 
 /// `cudnnBackendKnobType_t`, in order. Tags number the knobs that the log names.
 const KNOBS: &str = "SPLIT_K SWIZZLE TILE_SIZE USE_TEX EDGE KBLOCK LDGA LDGB CHUNK_K SPLIT_H WINO_TILE \

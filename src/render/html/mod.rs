@@ -57,9 +57,7 @@ impl<'a> SectionPart<'a> {
             command: &section.environment.command,
             caveat: section.caveat(),
             binding: strip_str(binding.unwrap_or_default().trim()).to_string(),
-            searches: searches
-                .map(|(view, trials)| SearchPart::new(view, trials, section.is_bisection(), &device))
-                .collect(),
+            searches: searches.map(|(view, trials)| SearchPart::new(view, trials, &device)).collect(),
             cases: (section.searches.is_empty() || !section.cases.is_empty())
                 .then(|| Cases::new(&section.cases, outline.notice.is_some())),
             environment: environment(outline, section),

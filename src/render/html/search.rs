@@ -11,7 +11,7 @@ use super::failures::{Failure, Failures};
 use super::map::{self, Map};
 use super::plot::Plot;
 use crate::case::Pass;
-use crate::journal::{Attempt, Boundary, Outcome, Point, Region, Trial};
+use crate::journal::{Attempt, Boundary, Outcome, Point, Region, SearchKind, Trial, engine_number};
 use crate::render::view::SearchView;
 use crate::render::{sweep, words};
 use crate::text::{bytes, counted};
@@ -62,13 +62,8 @@ struct EngineRow<'a> {
 }
 
 impl<'a> SearchPart<'a> {
-    pub fn new(
-        view: &SearchView<'a>,
-        trials: &[&'a Trial],
-        is_bisection: bool,
-        device: &str,
-    ) -> SearchPart<'a> {
-        let (search, plot, stretches) = (view.search, Plot::new(view), stretches(view));
+    pub fn new(view: &SearchView<'a>, trials: &[&'a Trial], device: &str) -> SearchPart<'a> {
+        let (search, plot, stretches) = (view.search, Plot::new(view), view.stretches());
         let points = plot.iter().flat_map(|plot| &plot.points);
         let mut failing: Vec<_> = points.filter(|point| point.class.outcome.is_failure()).collect();
         // The failure nearest to the edge leads its kind, and memory fails downwards.
@@ -86,15 +81,9 @@ impl<'a> SearchPart<'a> {
             message: point.message.as_deref(),
             repro: &point.repro,
         });
-        let listed: Vec<&Region> =
-            stretches.iter().filter(|region| search.axes.len() == 1 || region.runs > 0).collect();
+        let listed: Vec<&Region> = stretches.iter().filter(|region| view.is_listed(region)).collect();
         let row = |region: &&Region| Row {
-            ranges: search
-                .axes
-                .iter()
-                .rev()
-                .map(|axis| words::range(*axis, &region.from[axis], &region.to[axis]))
-                .collect(),
+            ranges: view.ranges(region),
             runs: region.runs,
             badge: badge(view, region),
         };
@@ -102,7 +91,7 @@ impl<'a> SearchPart<'a> {
         SearchPart {
             id: &search.id,
             summary: what + &words::limits(&search.limits),
-            facts: if is_bisection { facts(view) } else { Vec::new() },
+            facts: if search.kind == SearchKind::Bisect { facts(view) } else { Vec::new() },
             map: plot.as_ref().map(|plot| Map::new(view, plot, &stretches, device)),
             footnote: sweep::footnote(view),
             axes: search.axes.iter().rev().map(ToString::to_string).collect(),
@@ -113,20 +102,6 @@ impl<'a> SearchPart<'a> {
             engines: engines(view, trials),
         }
     }
-}
-
-/// The regions, with neighbours in a row joined where they differ only in their engines.
-fn stretches(view: &SearchView) -> Vec<Region> {
-    let is_list = view.is_list();
-    let same_row =
-        |a: &Region, b: &Region| view.search.axes[1..].iter().all(|axis| a.from[axis] == b.from[axis]);
-    let joined = view.regions.chunk_by(|a, b| !is_list && a.class == b.class && same_row(a, b));
-    let join = |alike: &[&Region]| Region {
-        to: alike[alike.len() - 1].to.clone(),
-        runs: alike.iter().map(|region| region.runs).sum(),
-        ..alike[0].clone()
-    };
-    joined.map(join).collect()
 }
 
 /// A region that works is only as well checked as the runs inside it.
@@ -156,10 +131,7 @@ fn facts(view: &SearchView) -> Vec<Fact> {
     };
     let (axis, class) = (boundary.axis, &boundary.class);
     let named = |value: &Value| format!("{axis} {}", words::value(axis, value));
-    let memory = |value| {
-        let held = view.point_at(value).and_then(|point| point.memory).filter(|memory| memory.tensors > 0);
-        held.as_ref().map(words::memory).unwrap_or_default()
-    };
+    let memory = |value| view.memory_at(value).as_ref().map(words::memory).unwrap_or_default();
     let failing = |class, fact| Fact { badge: Some(Badge::of_class(class)), ..fact };
     let mut facts = vec![
         match &boundary.last_ok {
@@ -202,7 +174,7 @@ fn engines<'a>(view: &SearchView<'a>, trials: &[&'a Trial]) -> Vec<EngineRow<'a>
     let mut found = BTreeMap::<_, Uses>::new();
     // The length goes first, so that eng9 comes before eng10.
     let key = |pass, tag: &'a str| {
-        let engine = tag.split('_').next().unwrap_or(tag);
+        let engine = engine_number(tag);
         (pass, engine.len(), engine)
     };
     for Trial { attempt, .. } in trials {
