@@ -96,7 +96,7 @@ impl Capture {
         let beside_the_program = || locate::beside(Path::new(&self.command[0]));
         let flags = RunFlags {
             device: self.device.clone(),
-            cudnn: self.cudnn.clone().or_else(beside_the_program),
+            cudnn: self.cudnn.clone().or_else(beside_the_program).into_iter().collect(),
             timeout: self.timeout,
             out: self.out.clone(),
             quiet: true,

@@ -5,10 +5,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 
 use crate::case::Pass;
 use crate::case::axis::Limits;
+use crate::journal::Api;
 use crate::text::parse_bytes;
 use crate::worker::protocol::Engines;
 
@@ -36,14 +37,14 @@ pub struct CaseFlags {
     pub shard: Option<Shard>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Running")]
 pub struct RunFlags {
     /// `torch` (what PyTorch would pick), `all` (all that the heuristics offer), or a tag such as eng23
     #[arg(long, default_value = "torch")]
     pub engines: Engines,
 
-    /// cuDNN's interface
+    /// cuDNN's interface: `graph`, or `legacy` as in PyTorch 1.x
     #[arg(long, default_value = "graph")]
     pub api: Api,
 
@@ -51,9 +52,10 @@ pub struct RunFlags {
     #[arg(long, default_value = "0")]
     pub device: DeviceChoice,
 
-    /// The library, its folder, or a Python environment [default: the active environment's, then the system's]
-    #[arg(long, value_name = "LIB|DIR|PYTHON_ENV")]
-    pub cudnn: Option<PathBuf>,
+    /// The library, its folder, a Python environment, or a release to fetch [default: the active
+    /// environment's, then the system's]
+    #[arg(long, value_name = "LIB|DIR|PYTHON_ENV|pip:VERSION")]
+    pub cudnn: Vec<PathBuf>,
 
     /// Run as on a card with this much free before the process starts, such as 12GiB
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
@@ -108,12 +110,6 @@ impl RunFlags {
     pub fn limits(&self) -> Limits {
         Limits { memory: self.memory, free: self.free, workspace: None }
     }
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Api {
-    #[default]
-    Graph,
 }
 
 #[derive(Clone, PartialEq)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::env;
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,6 +30,7 @@ struct Launch<'a> {
 pub fn on_devices(flags: &RunFlags, mut work: impl FnMut(&mut Runner) -> Result<Exit>) -> Result<Exit> {
     let start = Instant::now();
     ensure!(!(flags.resume && flags.device == DeviceChoice::All), "--resume takes one device, not all");
+    ensure!(flags.cudnn.len() <= 1, "--cudnn may be given twice only to `compare`");
     let unfinished =
         flags.out.as_ref().filter(|out| flags.resume && out.metadata().is_ok_and(|file| file.len() > 0));
     let earlier =
@@ -80,7 +82,10 @@ impl Launch<'_> {
     fn crew(&self, device: &str) -> Result<(Crew, String)> {
         let target = match device {
             "cpu" => Target::Cpu,
-            _ => Target::Gpu { device: device.into(), cudnn: locate::cudnn(self.flags.cudnn.as_deref())? },
+            _ => Target::Gpu {
+                device: device.into(),
+                cudnn: locate::cudnn(self.flags.cudnn.first().map(PathBuf::as_path))?,
+            },
         };
         let command = vec![env::current_exe()?.into(), "worker".into()];
         Ok((
@@ -148,6 +153,7 @@ impl Launch<'_> {
             supervisor,
             log: &mut self.log,
             repro,
+            api: flags.api,
             engines: flags.engines.clone(),
             seed: flags.seed,
             check: !flags.no_check,

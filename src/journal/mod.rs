@@ -1,5 +1,6 @@
 //! The records that every command writes and every renderer reads.
 
+mod conclusions;
 mod environment;
 mod file;
 mod searches;
@@ -7,10 +8,13 @@ mod trial;
 
 use serde::{Deserialize, Serialize};
 
+pub use conclusions::{
+    Cause, Change, ChangeKind, Comparison, Difference, Finding, Fix, Need, Reach, Reproduced, Verdict,
+};
 pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
 pub use file::{Journal, Writer};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
-pub use trial::{Attempt, Check, MemoryUse, Mismatch, Outcome, Step, Trial, engine_number};
+pub use trial::{Api, Attempt, Check, Measured, MemoryUse, Mismatch, Outcome, Step, Trial, engine_number};
 
 use crate::case::Pass;
 
@@ -24,6 +28,10 @@ pub enum Record {
     Point(Point),
     Region(Region),
     Boundary(Box<Boundary>),
+    Verdict(Box<Verdict>),
+    Comparison(Box<Comparison>),
+    Change(Change),
+    Finding(Box<Finding>),
     End(End),
     /// A type from a later version.
     #[serde(other)]

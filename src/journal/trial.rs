@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Reach;
 use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::text::named_enum;
@@ -17,6 +18,16 @@ named_enum! {
         Error = "error",
         Fault = "fault",
         Wrong = "wrong",
+    }
+}
+
+named_enum! {
+    /// cuDNN's two interfaces: engines and plans, or the `cudnnConvolution*` algorithms.
+    #[derive(Default)]
+    Api {
+        #[default]
+        Graph = "graph" | "v8" | "backend",
+        Legacy = "legacy" | "v7",
     }
 }
 
@@ -90,6 +101,20 @@ pub struct Mismatch {
     pub relative_rms: f64,
 }
 
+/// What a plan did on dense, real-valued data. The trial's time is then the median of its repeats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measured {
+    pub repeats: u32,
+    /// Half the distance between the quartiles of the times. `None` with too few repeats to tell.
+    pub spread_ms: Option<f64>,
+    /// The relative RMS error of sampled values against a float64 reference.
+    pub error: Option<f64>,
+    /// Whether repeats gave the same bits. Tested where the case is `deterministic`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeatable: Option<bool>,
+}
+
 /// `eng23` of `eng23_k2=8`.
 pub fn engine_number(tag: &str) -> &str {
     tag.split('_').next().unwrap_or(tag)
@@ -106,6 +131,11 @@ pub struct Attempt {
     pub check: Check,
     pub workspace_bytes: Option<u64>,
     pub time_ms: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured: Option<Measured>,
+    /// When PyTorch would run this plan, where all engines were tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
     /// The plan that PyTorch would end up with.
     #[serde(default)]
     pub chosen: bool,
@@ -131,6 +161,8 @@ impl Attempt {
             check: Check::None,
             workspace_bytes: None,
             time_ms: None,
+            measured: None,
+            reach: None,
             chosen: false,
             swallowed: false,
             message: None,
@@ -152,6 +184,8 @@ impl Attempt {
 pub struct Trial {
     pub case: Case,
     pub operation: Pass,
+    #[serde(default)]
+    pub api: Api,
     #[serde(flatten)]
     pub attempt: Attempt,
     #[serde(default)]

@@ -25,7 +25,13 @@ impl Earlier {
         let (mut trials, mut lines) = (Vec::new(), Vec::new());
         for (record, line) in journal.entries {
             match record {
-                Record::Region(_) | Record::Boundary(_) | Record::End(_) => continue,
+                Record::Region(_)
+                | Record::Boundary(_)
+                | Record::Verdict(_)
+                | Record::Comparison(_)
+                | Record::Change(_)
+                | Record::Finding(_)
+                | Record::End(_) => continue,
                 Record::Trial(trial) => {
                     trials.push(*trial);
                     lines.push(line);

@@ -15,7 +15,7 @@ pub use repro::{Repro, command_line};
 
 use crate::case::Case;
 use crate::case::axis::Limits;
-use crate::journal::{Coordinates, DeviceKind, Point, Record, Start, Trial};
+use crate::journal::{Api, Coordinates, DeviceKind, Point, Record, Start, Trial};
 use crate::supervisor::{Progress, Supervisor};
 use crate::worker::protocol::{Engines, Job};
 
@@ -23,6 +23,7 @@ pub struct Runner<'a> {
     pub supervisor: Supervisor,
     pub log: &'a mut Log,
     pub repro: Repro,
+    pub api: Api,
     pub engines: Engines,
     pub seed: u64,
     pub check: bool,
@@ -39,15 +40,7 @@ impl Runner<'_> {
     /// The check takes memory and time of its own, so it is left out under a memory limit.
     pub fn job(&self, case: Case, limits: Limits) -> Job {
         let check = self.check && !limits.fill_the_card();
-        Job {
-            case,
-            engines: self.engines.clone(),
-            limits,
-            seed: self.seed,
-            check,
-            done: Vec::new(),
-            upcoming: Vec::new(),
-        }
+        Job { api: self.api, limits, seed: self.seed, check, ..Job::new(case) }.on(self.engines.clone())
     }
 
     /// Adds each trial to `trials` as it ends, so that an interruption loses none.
@@ -73,6 +66,7 @@ impl Runner<'_> {
                 let trial = Trial {
                     case,
                     operation,
+                    api: job.api,
                     attempt: attempt.clone(),
                     limits: job.limits,
                     repro: repro.of_attempt(job, attempt),

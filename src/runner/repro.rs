@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::journal::{Attempt, Outcome, Platform};
+use crate::journal::{Api, Attempt, Outcome, Platform};
 use crate::text;
 use crate::worker::protocol::{Engines, Job};
 
@@ -74,6 +74,8 @@ impl Repro {
         };
         add("--pass", only.map(|attempt| attempt.pass.to_string()));
         add("--engines", Some(engines.to_string()).filter(|engines| engines != "torch"));
+        let is_implied = job.api == Api::Graph || engines.starts_with("algo");
+        add("--api", (!is_implied).then(|| job.api.to_string()));
         add("--memory", job.limits.memory.map(text::exact_bytes));
         add("--free", job.limits.free.map(text::exact_bytes));
         add("--set", job.limits.workspace.map(|bytes| format!("workspace={}", text::exact_bytes(bytes))));

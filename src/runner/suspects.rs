@@ -27,10 +27,9 @@ pub fn try_all(runner: &mut Runner, suspects: &[Suspect]) -> Result<Inquiry> {
     let mut jobs: Vec<Job> = Vec::new();
     for suspect in suspects {
         let tag = suspect.engine.as_ref().and_then(|engine| engine.parse().ok());
-        let job = Job {
-            engines: tag.map_or(Engines::Torch, Engines::Pinned),
-            ..runner.job(suspect.case.clone(), Limits::default())
-        };
+        let job = runner
+            .job(suspect.case.clone(), Limits::default())
+            .on(tag.map_or(Engines::Torch, Engines::Pinned));
         if jobs
             .iter()
             .all(|known| (known.case.content(), &known.engines) != (job.case.content(), &job.engines))

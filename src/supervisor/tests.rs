@@ -31,15 +31,7 @@ fn supervisor(defect: &str, device: &str) -> Supervisor {
 
 fn job(engines: Engines, passes: &str) -> Job {
     let case = case(&format!(r#"{{"input":[1,1,1],"weight":[1,1,1],"passes":"{passes}"}}"#));
-    Job {
-        case,
-        engines,
-        limits: Default::default(),
-        seed: 0,
-        check: true,
-        done: Vec::new(),
-        upcoming: Vec::new(),
-    }
+    Job::new(case).on(engines)
 }
 
 fn attempts(defect: &str, job: &Job) -> Vec<Attempt> {

@@ -38,7 +38,7 @@ impl Policy {
         let filtered = offer.down_converts
             || (offer.nondeterministic && case.deterministic)
             || (offer.tensor_core && case.dtype == Dtype::F32 && !case.allow_tf32);
-        let built_in = errata::built_in(conv);
+        let built_in = errata::built_in_for(conv);
         let rules = self.settings.errata.as_ref().unwrap_or(&built_in);
         !filtered && !rules.iter().any(|rule| rule.blocks(conv.operation, &offer.tag, self.cudnn_version))
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::device::Tag;
-use crate::journal::{Attempt, MemoryUse, Platform, Step};
+use crate::journal::{Api, Attempt, MemoryUse, Platform, Step};
 use crate::torch;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,14 +58,43 @@ impl fmt::Display for Engines {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub case: Case,
+    pub api: Api,
     pub engines: Engines,
     pub limits: Limits,
     pub seed: u64,
     pub check: bool,
+    /// Also time each plan, and test its numerical promises, on real-valued data.
+    pub measure: bool,
+    /// Rules that replace the environment's for this job.
+    pub errata: Option<Vec<torch::errata::Rule>>,
     /// Engines that an earlier worker has dealt with.
     pub done: Vec<String>,
     /// Cases that come next, whose plans are worth building now.
     pub upcoming: Vec<Case>,
+}
+
+impl Job {
+    /// The case as PyTorch would run it, checked.
+    pub fn new(case: Case) -> Job {
+        Job {
+            case,
+            api: Api::Graph,
+            engines: Engines::Torch,
+            limits: Limits::default(),
+            seed: 0,
+            check: true,
+            measure: false,
+            errata: None,
+            done: Vec::new(),
+            upcoming: Vec::new(),
+        }
+    }
+
+    /// The same job on other engines. A tag belongs to one interface.
+    pub fn on(self, engines: Engines) -> Job {
+        let api = if let Engines::Pinned(tag) = &engines { tag.api } else { self.api };
+        Job { api, engines, ..self }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -113,9 +113,7 @@ impl<'a> Stage<'a> {
         offers.retain(|offer| match &self.job.engines {
             Engines::Torch => self.policy.accepts(case, conv, offer),
             Engines::All => true,
-            Engines::Pinned(tag) => {
-                offer.tag == *tag || (tag.knobs.is_empty() && offer.tag.index == tag.index)
-            }
+            Engines::Pinned(tag) => tag.selects(&offer.tag),
         });
         Ok(offers)
     }

@@ -87,15 +87,7 @@ impl Device for Scripted {
 }
 
 fn job(case: Case, engines: Engines) -> Job {
-    Job {
-        case,
-        engines,
-        limits: Limits::default(),
-        seed: 0,
-        check: true,
-        done: Vec::new(),
-        upcoming: Vec::new(),
-    }
+    Job::new(case).on(engines)
 }
 
 fn attempts(device: &mut dyn Device, job: &Job) -> Vec<Attempt> {
