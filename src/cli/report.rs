@@ -8,6 +8,7 @@ use clap::Args;
 use super::{Exit, tell};
 use crate::journal::{Boundary, Journal, Trial};
 use crate::render::outline::{Outline, Section};
+use crate::render::sheet::Sheet;
 use crate::render::{self, bold};
 use crate::text::printable;
 
@@ -64,12 +65,13 @@ impl Report {
         let sections = outline.sections.iter().map(|section| {
             let platform = printable(&section.environment.platform.summary());
             let caveat = section.caveat().map(|caveat| format!("{caveat}\n")).unwrap_or_default();
-            format!(
-                "{}: {platform}\n{caveat}{}{}",
-                bold(&outline.name),
-                self.searches(section),
-                self.cases(section)
-            )
+            let mut text = format!("{}: {platform}\n{caveat}", bold(&outline.name));
+            let conclusions = section.conclusions(self.verbose);
+            if conclusions.is_empty() || self.verbose {
+                text += &(self.searches(section) + &self.cases(section));
+            }
+            text.extend(conclusions.iter().map(Sheet::for_terminal));
+            text
         });
         sections.collect::<Vec<_>>().join("\n")
     }

@@ -2,12 +2,16 @@
 
 pub mod bisect;
 pub mod capture;
+pub mod comparison;
 pub mod explain;
+pub mod findings;
 pub mod html;
 pub mod outline;
 mod picture;
 pub mod run;
+pub mod sheet;
 pub mod sweep;
+pub mod verdict;
 pub mod view;
 pub mod words;
 

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::journal::{
-    Boundary, Coordinates, DeviceKind, End, Environment, Journal, Record, SearchKind, Trial,
+    Boundary, Change, Comparison, Coordinates, DeviceKind, End, Environment, Finding, Journal, Record,
+    SearchKind, Trial, Verdict,
 };
+use crate::render::sheet::Sheet;
 use crate::render::view::SearchView;
-use crate::render::words;
+use crate::render::{comparison, findings, verdict, words};
 
 /// Beyond any search, and small enough that laying out an axis never overflows.
 const MAX_VALUE: u64 = 1 << 62;
@@ -34,14 +36,22 @@ pub struct Section<'a> {
     pub searches: Vec<(SearchView<'a>, Vec<&'a Trial>)>,
     /// The trials of each case outside a search. None is empty.
     pub cases: Vec<Vec<&'a Trial>>,
+    pub verdicts: Vec<&'a Verdict>,
+    pub comparisons: Vec<(&'a Comparison, Vec<Change>)>,
+    /// Ranked, and the last of each kind.
+    pub findings: Vec<Finding>,
+    /// The journal has no end, or its command stopped early.
+    pub is_partial: bool,
 }
 
 impl<'a> Outline<'a> {
     pub fn new(name: String, journal: &'a Journal) -> Result<Outline<'a>> {
         let records: Vec<&Record> = journal.records().collect();
         let devices = records.chunk_by(|_, next| !matches!(next, Record::Environment(_)));
-        let sections = devices.map(Section::new).collect::<Result<_>>()?;
-        Ok(Outline { name, end: journal.end(), notice: Notice::of(journal), sections })
+        let notice = Notice::of(journal);
+        let sections =
+            devices.map(|records| Section::new(records, notice.is_some())).collect::<Result<_>>()?;
+        Ok(Outline { name, end: journal.end(), notice, sections })
     }
 }
 
@@ -71,16 +81,28 @@ impl Notice {
 }
 
 impl<'a> Section<'a> {
-    fn new(records: &[&'a Record]) -> Result<Section<'a>> {
+    fn new(records: &[&'a Record], is_partial: bool) -> Result<Section<'a>> {
         let Some(Record::Environment(environment)) = records.first() else {
             bail!("it does not start with an `environment` record");
         };
         let (mut cases, mut places) = (Vec::<Vec<&Trial>>::new(), HashMap::new());
+        let (mut verdicts, mut comparisons, mut found) = (Vec::new(), Vec::new(), Vec::new());
         for record in records {
-            if let Record::Trial(trial) = record {
-                let place = *places.entry(trial.case.id.as_str()).or_insert(cases.len());
-                cases.resize_with(places.len(), Vec::new);
-                cases[place].push(trial);
+            match record {
+                Record::Trial(trial) => {
+                    let place = *places.entry(trial.case.id.as_str()).or_insert(cases.len());
+                    cases.resize_with(places.len(), Vec::new);
+                    cases[place].push(trial);
+                }
+                Record::Verdict(verdict) => verdicts.push(&**verdict),
+                Record::Comparison(comparison) => comparisons.push((&**comparison, Vec::new())),
+                Record::Change(change) => {
+                    let (_, changes) =
+                        comparisons.last_mut().context("a `change` comes before any `comparison`")?;
+                    changes.push(change.clone());
+                }
+                Record::Finding(finding) => found.push(Finding::clone(finding)),
+                _ => {}
             }
         }
         let mut searches = Vec::new();
@@ -90,7 +112,22 @@ impl<'a> Section<'a> {
             searches.push((view, trials.unwrap_or_default()));
         }
         cases.retain(|trials| !trials.is_empty());
-        Ok(Section { environment, searches, cases })
+        let findings = findings::ranked(&found).into_iter().cloned().collect();
+        Ok(Section { environment, searches, cases, verdicts, comparisons, findings, is_partial })
+    }
+
+    /// What the command concluded. Where there is any, the trials are only its working.
+    pub fn conclusions(&self, verbose: bool) -> Vec<Sheet> {
+        let verdicts = self.verdicts.iter().map(|one| verdict::sheet(one, verbose));
+        let comparisons = self.comparisons.iter().map(|(one, changes)| {
+            let mut sheet = comparison::sheet(one, changes, verbose);
+            if self.is_partial {
+                sheet.closing = Some("The comparison was cut short, so this list may lack changes.".into());
+            }
+            sheet
+        });
+        let findings = (!self.findings.is_empty()).then(|| findings::sheet(&self.findings, verbose));
+        verdicts.chain(comparisons).chain(findings).collect()
     }
 
     pub fn is_bisection(&self) -> bool {
@@ -112,10 +149,13 @@ impl<'a> Section<'a> {
 
     /// Why the device that is named must not be taken at face value.
     pub fn caveat(&self) -> Option<&'static str> {
-        if self.runs_a_program() {
+        if !self.comparisons.is_empty() && self.cases.is_empty() {
+            // A comparison speaks for its two sides itself.
+            None
+        } else if self.runs_a_program() {
             Some("The program chose its own device and cuDNN. The environment here is convprobe's.")
         } else if self.environment.platform.device.kind == DeviceKind::Cpu {
-            Some("This ran on convprobe's CPU device, not cuDNN. It says nothing about cuDNN or any GPU.")
+            Some(words::ON_THE_CPU)
         } else {
             None
         }

@@ -3,8 +3,30 @@
 use serde_json::Value;
 
 use crate::case::axis::{Axis, Limits};
+use crate::case::{Case, Pass};
 use crate::journal::{Attempt, Check, Class, Coordinates, MemoryUse, Outcome, Start};
 use crate::text::{bytes, exact_bytes};
+
+pub const ON_THE_CPU: &str =
+    "This ran on convprobe's CPU device, not cuDNN. It says nothing about cuDNN or any GPU.";
+
+/// A case's id, if it has one, and its shapes.
+pub fn case(case: &Case) -> String {
+    if case.id.is_empty() { case.summary() } else { format!("{}: {}", case.id, case.summary()) }
+}
+
+/// `wgrad eng70`, or the pass alone.
+pub fn plan(pass: Pass, engine: Option<&str>) -> String {
+    engine.map_or(pass.to_string(), |engine| format!("{pass} {engine}"))
+}
+
+pub fn ratio(ratio: f64) -> String {
+    match ratio {
+        0.01..10.0 => format!("{ratio:.2}x"),
+        0.0 | 10.0..1e4 => format!("{ratio:.0}x"),
+        _ => format!("{ratio:.1e}x"),
+    }
+}
 
 pub fn value(axis: Axis, value: &Value) -> String {
     axis.read_json(value).map_or_else(|| value.to_string(), |value| axis.show(value))
