@@ -15,12 +15,16 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn value(&self, offset: u64) -> i8 {
+    pub(super) fn draw(&self, offset: u64) -> u32 {
         let mut x = offset as u32 ^ self.keys[0];
         x = (x ^ (x >> 16)).wrapping_mul(0x7feb_352d);
         x = x.wrapping_add(((offset >> 32) as u32).wrapping_mul(0x9e37_79b9)).wrapping_add(self.keys[1]);
         x = (x ^ (x >> 15)).wrapping_mul(0x846c_a68b);
-        x ^= x >> 16;
+        x ^ (x >> 16)
+    }
+
+    pub fn value(&self, offset: u64) -> i8 {
+        let x = self.draw(offset);
         match (x < self.threshold, x & 1) {
             (false, _) => 0,
             (true, 0) => 1,
@@ -42,7 +46,7 @@ impl Pattern {
     }
 }
 
-fn scramble(value: u64) -> u64 {
+pub(super) fn scramble(value: u64) -> u64 {
     let x = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -51,7 +55,7 @@ fn scramble(value: u64) -> u64 {
 
 /// The most products in one output value. Padding and stride can make it far fewer than the
 /// kernel suggests, and the data can then be denser.
-fn longest_sum(conv: &Conv) -> f64 {
+pub(super) fn longest_sum(conv: &Conv) -> f64 {
     let outer = match conv.operation {
         Pass::Fwd => conv.w[1],
         Pass::Dgrad => conv.w[0] / conv.groups(),

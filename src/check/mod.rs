@@ -3,6 +3,7 @@
 mod data;
 pub mod gemm;
 mod judge;
+pub mod reals;
 
 pub use data::{Data, Pattern};
 pub use judge::{Differences, FirstDifference};

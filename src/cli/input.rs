@@ -19,12 +19,10 @@ const MAX_FILE_BYTES: u64 = 256 * MIB;
 
 /// The selected cases, each with the limits that the flags and `--set` give it.
 pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
-    ensure!(
-        !flags.sources.is_empty(),
-        "name some cases: a file, inline JSON, or a suite ({})",
-        suites::names().join(", ")
-    );
-    let mut cases = read_sources(&flags.sources)?;
+    select(read_sources(&flags.sources)?, flags, limits)
+}
+
+pub fn select(mut cases: Vec<Case>, flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
     let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).collect();
     if let Some(unknown) = flags.id.iter().find(|id| !ids.contains(&id.as_str())) {
         let hint = Some(text::suggestion(unknown, &ids)).filter(|hint| hint.len() < 400);
@@ -48,26 +46,41 @@ pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
 }
 
 pub fn read_sources(sources: &[String]) -> Result<Vec<Case>> {
-    let mut cases = sources.iter().map(|source| read_source(source)).collect::<Result<Vec<_>>>()?.concat();
+    read_keeping(sources, &mut String::new())
+}
+
+/// Adds the text of each report to `words`, even of one that holds no case.
+pub fn read_keeping(sources: &[String], words: &mut String) -> Result<Vec<Case>> {
+    ensure!(
+        !sources.is_empty(),
+        "name some cases: a file, inline JSON, or a suite ({})",
+        suites::names().join(", ")
+    );
+    let mut cases =
+        sources.iter().map(|source| read_source(source, words)).collect::<Result<Vec<_>>>()?.concat();
     make_ids_unique(&mut cases);
     Ok(cases)
 }
 
-fn read_source(source: &str) -> Result<Vec<Case>> {
+fn read_source(source: &str, words: &mut String) -> Result<Vec<Case>> {
     let path = Path::new(source);
     if source == "-" {
-        read_cases(io::stdin().lock(), "stdin").context("standard input")
+        read_cases(io::stdin().lock(), "stdin", words).context("standard input")
     } else if path.is_file() || (path.exists() && !path.is_dir()) {
-        read_file(path)
+        read_file(path, words)
     } else if let Some(suite) = suites::text(source) {
-        read_cases(suite.as_bytes(), source)
+        read_cases(suite.as_bytes(), source, words)
     } else if path.is_dir() {
         read_folder(path)
     } else if source.trim_start().starts_with(['{', '[']) || source.contains('\n') {
-        read_cases(source.as_bytes(), "inline").context("the inline text")
+        read_cases(source.as_bytes(), "inline", words).context("the inline text")
     } else {
         // A report on one line, unless it is only a mistyped name.
-        read_cases(source.as_bytes(), "inline").map_err(|_| {
+        read_cases(source.as_bytes(), "inline", words).map_err(|error| {
+            if source.trim().contains(' ') && path.extension().is_none_or(|end| end.len() > 5) {
+                return error;
+            }
+            words.clear();
             let hint = text::suggestion(source, &suites::names());
             anyhow!("`{source}` is not a file, a report or a built-in suite; for a suite, {hint}")
         })
@@ -84,19 +97,19 @@ fn read_folder(folder: &Path) -> Result<Vec<Case>> {
     });
     files.sort();
     ensure!(!files.is_empty(), "{} holds no .json or .jsonl file", folder.display());
-    Ok(files.iter().map(|file| read_file(file)).collect::<Result<Vec<_>>>()?.concat())
+    Ok(files.iter().map(|file| read_file(file, &mut String::new())).collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn read_file(path: &Path) -> Result<Vec<Case>> {
+fn read_file(path: &Path, words: &mut String) -> Result<Vec<Case>> {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     File::open(path)
         .map_err(Into::into)
-        .and_then(|file| read_cases(file, &name))
+        .and_then(|file| read_cases(file, &name, words))
         .with_context(|| path.display().to_string())
 }
 
 /// Reads a case file, or imports any other text.
-fn read_cases(mut reader: impl Read, name: &str) -> Result<Vec<Case>> {
+fn read_cases(mut reader: impl Read, name: &str, words: &mut String) -> Result<Vec<Case>> {
     let mut bytes = Vec::new();
     reader.by_ref().take(import::HEAD_BYTES as u64).read_to_end(&mut bytes)?;
     let mut cases = if import::is_case_file(&bytes) {
@@ -108,7 +121,7 @@ fn read_cases(mut reader: impl Read, name: &str) -> Result<Vec<Case>> {
         );
         read::parse(&text::decode(&bytes))?
     } else {
-        let imported = import::read(bytes.chain(reader))?;
+        let imported = import::read_keeping(bytes.chain(reader), words)?;
         imported.notes.iter().for_each(|note| tell("note", &format!("{name}: {note}")));
         imported.cases
     };

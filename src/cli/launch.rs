@@ -177,7 +177,7 @@ fn environment(flags: &RunFlags, platform: &Platform, repro: &Repro) -> Environm
     }
 }
 
-fn this_command() -> String {
+pub fn this_command() -> String {
     let arguments: Vec<String> =
         env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     command_line(["convprobe"].into_iter().chain(arguments.iter().map(String::as_str)))

@@ -2,11 +2,13 @@
 
 mod bisect;
 mod capture;
+mod compare;
 mod explain;
 mod flags;
 mod import;
 mod input;
 mod launch;
+mod replay;
 mod report;
 mod run;
 mod sweep;
@@ -36,9 +38,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Replay(replay::Replay),
     Run(run::Run),
     Sweep(sweep::Sweep),
     Bisect(bisect::Bisect),
+    Compare(compare::Compare),
     Import(import::Import),
     Capture(capture::Capture),
     Explain(explain::Explain),
@@ -97,9 +101,11 @@ fn tell(kind: &str, message: &str) {
 
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
+        Command::Replay(replay) => replay.execute(),
         Command::Run(run) => run.execute(),
         Command::Sweep(sweep) => sweep.execute(),
         Command::Bisect(bisect) => bisect.execute(),
+        Command::Compare(compare) => compare.execute(),
         Command::Import(import) => import.execute(),
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),

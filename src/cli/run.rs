@@ -9,9 +9,6 @@ use crate::journal::{Coordinates, Trial};
 use crate::render;
 use crate::worker::protocol::Job;
 
-/// How many cases ahead a worker compiles plans.
-const LOOK_AHEAD: usize = 16;
-
 /// Run convolutions forward and backward, and check every value
 #[derive(Args)]
 #[command(after_help = r#"Examples:
@@ -19,6 +16,9 @@ const LOOK_AHEAD: usize = 16;
   convprobe run '{"input": [28, 3712, 10, 10], "weight": [3712, 3712, 1, 1], "dtype": "f16"}'
   convprobe run layers --id regnet-1x1 --free 17MiB"#)]
 pub struct Run {
+    /// Skip the runs on real-valued data, which give steady times and test precision and determinism
+    #[arg(long, help_heading = "Running")]
+    no_measure: bool,
     #[command(flatten)]
     cases: CaseFlags,
     #[command(flatten)]
@@ -33,9 +33,7 @@ impl Run {
                 runner.log.earlier.ran.drain(..).map(|ran| (ran.point.repro, ran.trials)).collect();
             let (mut trials, mut finished) = (Vec::new(), 0);
             let result = cases.iter().enumerate().try_for_each(|(place, (case, limits))| {
-                let upcoming =
-                    cases[place + 1..].iter().take(LOOK_AHEAD).map(|(case, _)| case.content()).collect();
-                let job = Job { upcoming, ..runner.job(case.clone(), *limits) };
+                let job = Job { measure: !self.no_measure, ..runner.job_among(&cases, place) };
                 runner.log.expect((cases.len() - place) as u64);
                 let first = trials.len();
                 let ran = match earlier.remove(&runner.repro.of_job(&job)) {

@@ -11,6 +11,7 @@ pub use memory::{Ledger, Memory, Span, fill_until_free};
 pub use tag::Tag;
 
 use crate::case::{Conv, Dtype, Operand};
+use crate::check::reals::{Reals, Sampled};
 use crate::check::{Data, Differences, Pattern};
 use crate::journal::Outcome;
 
@@ -48,6 +49,10 @@ pub enum Heuristic {
     Instant,
     B,
     Fallback,
+    /// The legacy API's ranking, asked with a math type.
+    Legacy {
+        math: i64,
+    },
 }
 
 /// An engine configuration that the heuristics suggest.
@@ -67,6 +72,23 @@ impl Offer {
     }
 }
 
+/// An engine that accepts an operation, whether or not the heuristics offer it.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    /// Its default configuration.
+    pub offer: Offer,
+    pub knobs: Vec<Knob>,
+}
+
+/// The values that a knob takes, both ends included.
+#[derive(Clone, Copy, Debug)]
+pub struct Knob {
+    pub kind: u32,
+    pub least: i64,
+    pub most: i64,
+    pub step: i64,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Buffers {
     /// In the order of `Operand::ALL`.
@@ -84,15 +106,24 @@ impl Buffers {
 #[derive(Clone, Copy, Debug)]
 pub enum Content {
     Poison,
+    Zero,
     Values(Dtype, Pattern),
+    Reals(Dtype, Reals),
 }
 
 /// How long one execution took.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timing {
     pub ms: f64,
-    /// Launching took a real share of it, as when kernels load on first use.
-    pub cold: bool,
+    /// How long the call took to return.
+    pub launch_ms: f64,
+}
+
+impl Timing {
+    /// Launching took a real share of the time, as when kernels load on first use.
+    pub fn is_cold(self) -> bool {
+        self.launch_ms > 0.1 * self.ms
+    }
 }
 
 pub trait Device: Memory {
@@ -107,6 +138,11 @@ pub trait Device: Memory {
 
     fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure>;
 
+    fn engines(&mut self, conv: &Conv) -> Result<Vec<Engine>, Failure>;
+
+    /// The legacy API's own search: it runs every algorithm, and returns those that work, fastest first.
+    fn find(&mut self, conv: &Conv, math: i64, buffers: &Buffers) -> Result<Vec<Offer>, Failure>;
+
     /// Starts building a plan on another thread, for a later `build`.
     fn build_ahead(&mut self, _conv: &Conv, _tag: &Tag) {}
 
@@ -119,6 +155,18 @@ pub trait Device: Memory {
     /// Runs a plan that was built, and waits for it.
     fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure>;
 
+    /// The milliseconds of each of some more runs of a plan that has just run.
+    fn time(
+        &mut self,
+        conv: &Conv,
+        tag: &Tag,
+        buffers: &Buffers,
+        _warm_up: Timing,
+        count: usize,
+    ) -> Result<Vec<f64>, Failure> {
+        (0..count).map(|_| Ok(self.execute(conv, tag, buffers)?.ms)).collect()
+    }
+
     fn fill(&mut self, span: Span, content: Content) -> Result<(), Failure>;
 
     /// For each span, how many values or poisoned bytes are no longer what they were.
@@ -127,6 +175,12 @@ pub trait Device: Memory {
     /// Compares every element of the result with the reference. Memory that this needs is kept
     /// for the next engine until `drop_reference`.
     fn compare(&mut self, conv: &Conv, data: &Data, result: Span) -> Result<Differences, Failure>;
+
+    /// Some values of a result on real-valued data, each beside its float64 reference.
+    fn sample(&mut self, conv: &Conv, reals: &[Reals; 2], result: Span) -> Result<Vec<Sampled>, Failure>;
+
+    /// A hash of the bits.
+    fn digest(&mut self, span: Span, dtype: Dtype) -> Result<u64, Failure>;
 
     fn drop_reference(&mut self);
 }

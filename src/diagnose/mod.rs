@@ -1,5 +1,9 @@
 //! Reads meaning into shapes, output and results.
 
+pub mod compare;
 pub mod known;
 pub mod limits;
 pub mod output;
+pub mod remedies;
+pub mod signs;
+pub mod verdict;

@@ -2,14 +2,14 @@
 
 pub mod api_log;
 mod benchdnn;
-mod facts;
+pub mod facts;
 mod findings;
 mod frontend_json;
 mod frontend_log;
 mod miopen;
 mod paste;
 mod pytorch;
-mod scan;
+pub mod scan;
 mod script;
 mod sniff;
 pub mod splitter;
@@ -44,8 +44,14 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
-/// The convolutions that a text describes. An error says what is missing or contradictory.
+#[cfg(test)]
 pub fn read(reader: impl Read) -> Result<Imported> {
+    read_keeping(reader, &mut String::new())
+}
+
+/// The convolutions that a text describes. An error says what is missing or contradictory. Either
+/// way, the text of anything but a long log is added to `words`, with its paste damage repaired.
+pub fn read_keeping(reader: impl Read, words: &mut String) -> Result<Imported> {
     let mut reader = utf8(reader).context("cannot read the text")?;
     let head = read_up_to(&mut reader, MAX_TEXT_BYTES + 1).context("cannot read the text")?;
     let mut findings = Findings::default();
@@ -54,12 +60,12 @@ pub fn read(reader: impl Read) -> Result<Imported> {
     } else {
         let text = text::decode(&head);
         ensure!(!text.trim().is_empty(), "the text is empty");
-        read_paste(&text, &mut findings);
+        *words += &read_paste(&text, &mut findings);
     }
     findings.finish()
 }
 
-fn read_paste(text: &str, findings: &mut Findings) {
+fn read_paste(text: &str, findings: &mut Findings) -> String {
     let streams = paste::repair(text);
     let mut scripts = 0;
     for stream in &streams {
@@ -79,7 +85,9 @@ fn read_paste(text: &str, findings: &mut Findings) {
         api_log::read(stream, &dense, findings);
         frontend_log::read(&dense, findings);
     }
-    findings.report_since(0, &facts::environment(&streams.join("\n")));
+    let repaired = streams.join("\n") + "\n";
+    findings.report_since(0, &facts::environment(&repaired));
+    repaired
 }
 
 fn read_long_log(mut reader: impl Read, findings: &mut Findings) -> Result<()> {

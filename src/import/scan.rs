@@ -14,7 +14,7 @@ macro_rules! pattern {
         &*PATTERN
     }};
 }
-pub(super) use pattern;
+pub(crate) use pattern;
 
 /// The first group of the first match.
 pub fn group<'t>(pattern: &Regex, text: &'t str) -> Option<&'t str> {

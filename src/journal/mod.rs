@@ -38,6 +38,13 @@ pub enum Record {
     Unknown,
 }
 
+/// A point, with the trials behind it.
+#[derive(Clone)]
+pub struct Ran {
+    pub point: Point,
+    pub trials: Vec<Trial>,
+}
+
 /// What is about to run. After a crash of the whole machine, the last of these names the suspect.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {

@@ -186,6 +186,9 @@ pub struct Trial {
     pub operation: Pass,
     #[serde(default)]
     pub api: Api,
+    /// What --engines was.
+    #[serde(default)]
+    pub engines: String,
     #[serde(flatten)]
     pub attempt: Attempt,
     #[serde(default)]

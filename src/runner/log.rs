@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Ran;
-use crate::journal::{Environment, Journal, Outcome, Record, Trial, Writer};
+use crate::journal::{Environment, Journal, Outcome, Ran, Record, Trial, Writer};
 use crate::{render, text};
 
 /// What `--resume` takes from an unfinished journal: each finished point, and nothing that was
@@ -66,6 +65,8 @@ pub struct Log {
     quiet: bool,
     pub bar: ProgressBar,
     pub earlier: Earlier,
+    /// The latest one written.
+    pub environment: Option<Environment>,
     /// The records of the search in hand, without its trials.
     pub recent: Vec<Record>,
     /// Why work was left undone, if the command nevertheless has an answer.
@@ -74,7 +75,16 @@ pub struct Log {
 
 impl Log {
     pub fn new(writer: Writer, json: bool, quiet: bool, earlier: Earlier) -> Log {
-        Log { writer, json, quiet, bar: ProgressBar::hidden(), earlier, recent: Vec::new(), stopped: None }
+        Log {
+            writer,
+            json,
+            quiet,
+            bar: ProgressBar::hidden(),
+            earlier,
+            environment: None,
+            recent: Vec::new(),
+            stopped: None,
+        }
     }
 
     pub fn start(&mut self) -> Result<()> {
@@ -93,6 +103,7 @@ impl Log {
         }
         match &record {
             Record::Start(start) => self.bar.set_message(text::printable(&render::words::start(start))),
+            Record::Environment(environment) => self.environment = Some(environment.clone()),
             Record::Trial(_) => {}
             Record::Search(_) => self.recent = vec![record],
             Record::Point(_) => {

@@ -3,7 +3,9 @@
 mod log;
 mod probe;
 pub mod program;
+pub mod replay;
 mod repro;
+pub mod rivals;
 pub mod searches;
 mod summary;
 pub mod suspects;
@@ -19,6 +21,8 @@ use crate::journal::{Api, Coordinates, DeviceKind, Point, Record, Start, Trial};
 use crate::supervisor::{Progress, Supervisor};
 use crate::worker::protocol::{Engines, Job};
 
+const LOOK_AHEAD: usize = 16;
+
 pub struct Runner<'a> {
     pub supervisor: Supervisor,
     pub log: &'a mut Log,
@@ -29,18 +33,17 @@ pub struct Runner<'a> {
     pub check: bool,
 }
 
-/// A point, with the trials behind it.
-#[derive(Clone)]
-pub struct Ran {
-    pub point: Point,
-    pub trials: Vec<Trial>,
-}
-
 impl Runner<'_> {
     /// The check takes memory and time of its own, so it is left out under a memory limit.
     pub fn job(&self, case: Case, limits: Limits) -> Job {
         let check = self.check && !limits.fill_the_card();
         Job { api: self.api, limits, seed: self.seed, check, ..Job::new(case) }.on(self.engines.clone())
+    }
+
+    /// The job for one of several cases, which lets the worker compile plans for the next ones.
+    pub fn job_among(&self, cases: &[(Case, Limits)], place: usize) -> Job {
+        let upcoming = cases[place + 1..].iter().take(LOOK_AHEAD).map(|(case, _)| case.content()).collect();
+        Job { upcoming, ..self.job(cases[place].0.clone(), cases[place].1) }
     }
 
     /// Adds each trial to `trials` as it ends, so that an interruption loses none.
@@ -67,6 +70,7 @@ impl Runner<'_> {
                     case,
                     operation,
                     api: job.api,
+                    engines: job.engines.to_string(),
                     attempt: attempt.clone(),
                     limits: job.limits,
                     repro: repro.of_attempt(job, attempt),

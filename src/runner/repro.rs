@@ -81,11 +81,11 @@ impl Repro {
         add("--set", job.limits.workspace.map(|bytes| format!("workspace={}", text::exact_bytes(bytes))));
         add("--seed", (job.seed != 0).then(|| job.seed.to_string()));
         words.extend((!job.check && !job.limits.fill_the_card()).then(|| "--no-check".into()));
-        let variables: String = self
-            .variables
-            .iter()
-            .map(|(name, value)| format!("{name}={} ", command_line([value.as_str()])))
-            .collect();
+        let own = job.errata.as_ref().map(|(path, _)| (VARIABLES[0], path));
+        let inherited = self.variables.iter().map(|(name, value)| (name.as_str(), value));
+        let variables = inherited.filter(|(name, _)| own.is_none_or(|(own, _)| own != *name)).chain(own);
+        let variables: String =
+            variables.map(|(name, value)| format!("{name}={} ", command_line([value.as_str()]))).collect();
         variables + &command_line(words.iter().chain(&self.place).map(String::as_str))
     }
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::line::{Line, Survey};
 use super::sweep::{self, Stretch};
 use super::{Probe, grid, is_predictable};
+use crate::case::Pass;
 use crate::journal::{Class, Outcome};
 
 /// A band between two rows is split until they disagree over no more than this share of the map.
@@ -44,6 +45,14 @@ fn coarse(class: &Class) -> Class {
     if class.outcome == Outcome::Oom { Class::plain(Outcome::Oom) } else { class.clone() }
 }
 
+/// Backward's handle is made between two allocations, and its narrow error lies between their edges.
+fn by_side_of_the_handle(class: &Class) -> Class {
+    Class {
+        pass: class.pass.filter(|&pass| pass == Pass::Wgrad || class.outcome != Outcome::Oom),
+        ..coarse(class)
+    }
+}
+
 /// A cuDNN error is drawn only where it was seen, so a predicted lack of memory is always `oom`.
 fn as_predicted(class: &Class) -> Class {
     Class::plain(class.outcome.min(Outcome::Oom))
@@ -74,9 +83,9 @@ fn run_row(probe: &mut dyn Probe, y: u64, columns: Extent) -> Result<Row> {
     let mut line = Line::new(probe, y, columns.len);
     let parts = if columns.is_list { columns.len } else { 4 };
     sweep::visit_all(&mut line, grid(columns.len, parts).chain(landmarks))?;
-    sweep::refine(&mut line, &coarse)?;
+    sweep::refine(&mut line, &by_side_of_the_handle)?;
     let survey = line.survey(grid(columns.len, 8), &|a, b| a.class != b.class, MAX_PREDICTIONS)?;
-    sweep::visit_predicted_islands(&mut line, &survey, &coarse)?;
+    sweep::visit_predicted_islands(&mut line, &survey, &by_side_of_the_handle)?;
     for sample in line.samples.values_mut() {
         sample.signature.class = coarse(&sample.signature.class);
         sample.signature.engines.clear();
@@ -188,6 +197,17 @@ mod tests {
         }
         assert_eq!(covered, 400 * 300);
         f64::from(right) / f64::from(covered)
+    }
+
+    #[test]
+    fn a_narrow_error_between_two_lacks_of_memory_is_on_the_map() {
+        let truth = |[x, y]: [u64; 2]| memory_ending(x, [0, 6, 7].map(|more| 30_000 / (y + 100) + more));
+        let mut rows = Rows::new();
+        map(&mut Landscape::new(truth).predicting(1), EXTENTS, &mut rows).unwrap();
+        for (y, row) in rows.iter().filter(|(_, row)| row.was_run) {
+            let error = row.stretches.iter().find(|stretch| stretch.class.outcome == Outcome::Error).unwrap();
+            assert_eq!((error.first, error.last), (30_000 / (y + 100) + 6, 30_000 / (y + 100) + 6));
+        }
     }
 
     proptest! {

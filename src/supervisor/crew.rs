@@ -11,6 +11,7 @@ use crate::case::axis::Limits;
 use crate::journal::{DeviceKind, Platform};
 use crate::stop::{Deadline, Stop};
 use crate::text::{self, MIB};
+use crate::torch::errata::Rule;
 use crate::worker::protocol::{Event, Request, Setup};
 
 /// Loading the libraries from a cold network disk is slow.
@@ -72,6 +73,11 @@ impl Crew {
         let worker = self.worker.take().map_or_else(|| self.recruit(), Ok)?;
         self.worker_is_fresh = false;
         Ok(self.worker.insert(worker))
+    }
+
+    /// The rules of the user's own errata file.
+    pub fn errata(&self) -> Option<Vec<Rule>> {
+        self.setup.torch.errata.clone()
     }
 
     /// Whether the next job will be its worker's first.

@@ -12,7 +12,8 @@ pub use crew::Crew;
 pub use process::describe_exit;
 
 use crate::case::{Case, Pass};
-use crate::journal::{Attempt, MemoryUse, Outcome, Step};
+use crate::device::Tag;
+use crate::journal::{Api, Attempt, MemoryUse, Outcome, Reach, Step};
 use crate::stop::Stop;
 use crate::worker::protocol::{Done, Engines, Event, Job, Position, Request};
 use process::Lost;
@@ -87,8 +88,13 @@ impl Supervisor {
         loop {
             let done = self.exchange(&Request::Run(job.clone()), &job, &mut |progress| match progress {
                 Progress::Finished(attempt) => {
-                    let chosen = attempt.chosen && !attempts.iter().any(|earlier| earlier.chosen);
-                    attempts.push(Attempt { chosen, ..attempt.clone() });
+                    let mut attempt = attempt.clone();
+                    if attempts.iter().any(|earlier| earlier.chosen || earlier.reach == Some(Reach::Default))
+                    {
+                        attempt.chosen = false;
+                        attempt.reach = attempt.reach.map(|reach| reach.max(Reach::Benchmark));
+                    }
+                    attempts.push(attempt);
                     observe(Progress::Finished(&attempts[attempts.len() - 1]))
                 }
                 starting => observe(starting),
@@ -97,6 +103,10 @@ impl Supervisor {
             let engine_to_blame =
                 attempts.last().is_some_and(|last| last.engine.is_some()) && engines.len() > job.done.len();
             if done.spoiled && engine_to_blame {
+                let culprit = engines.last().and_then(|engine| engine.parse::<Tag>().ok());
+                let operation = job.case.operation(job.case.passes[0]);
+                let is_shunned = job.shuns_failures && job.api == Api::Graph;
+                job.shunned.extend(culprit.filter(|_| is_shunned).map(|tag| (operation, tag.index)));
                 job.done = engines;
                 continue;
             }

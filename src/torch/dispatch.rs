@@ -1,8 +1,9 @@
 //! Whether, and in what form, PyTorch gives a layer to cuDNN.
 
 use crate::case::{Case, Conv, Dtype, Layout, Operand, Padding, Pass};
+use crate::journal::Api;
 
-const INT_MAX: u64 = i32::MAX as u64;
+pub const INT_MAX: u64 = i32::MAX as u64;
 
 /// What the decision depends on besides the layer.
 #[derive(Clone, Copy)]
@@ -27,9 +28,9 @@ pub fn as_dispatched(case: &Case) -> Case {
 }
 
 /// The ways in which a run as PyTorch departs from the case, or from PyTorch.
-pub fn notes(case: &Case, platform: Platform) -> Vec<String> {
+pub fn notes(case: &Case, api: Api, platform: Platform) -> Vec<String> {
     let mut notes = Vec::new();
-    if let Some(reason) = bypass(case, platform) {
+    if let Some(reason) = bypass_on(api, case, platform) {
         notes.push(format!("PyTorch would not use cuDNN here ({reason}); this is cuDNN's own choice"));
     }
     if as_dispatched(case).layout != case.layout {
@@ -45,15 +46,19 @@ pub fn notes(case: &Case, platform: Platform) -> Vec<String> {
 
 /// Why PyTorch would run its own kernels instead, if it would.
 pub fn bypass(case: &Case, platform: Platform) -> Option<&'static str> {
+    bypass_on(Api::Graph, case, platform)
+}
+
+pub fn bypass_on(api: Api, case: &Case, platform: Platform) -> Option<&'static str> {
     let case = as_dispatched(case);
     let conv = Conv::new(&case, Pass::Fwd);
     let sample = conv.elements(Operand::X).max(conv.elements(Operand::Y)) / case.input[0];
-    let indexes_in_64_bits = platform.cudnn_version >= 90300;
+    let indexes_in_64_bits = platform.cudnn_version >= 90300 && api == Api::Graph;
     if sample > INT_MAX && !indexes_in_64_bits {
-        return Some("one sample passes 2^31 values, which needs cuDNN 9.3");
+        return Some("one sample passes 2^31 values, which needs cuDNN 9.3 and its graph API");
     }
-    if case.dtype == Dtype::Bf16 && platform.capability < 8 {
-        return Some("bf16 needs compute capability 8");
+    if case.dtype == Dtype::Bf16 && (platform.capability < 8 || api == Api::Legacy) {
+        return Some("bf16 needs compute capability 8 and the graph API");
     }
     let depthwise = !case.transposed && case.groups > 1 && case.groups == case.input[1];
     let huge = conv.elements(Operand::X).max(conv.elements(Operand::W)) > INT_MAX && indexes_in_64_bits;

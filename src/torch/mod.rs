@@ -3,11 +3,13 @@
 pub mod allocator;
 pub mod dispatch;
 pub mod errata;
+pub mod legacy;
 
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Conv, Dtype};
 use crate::device::{Heuristic, Offer};
+use crate::journal::Api;
 
 /// How many plans a benchmark search times.
 pub const BENCHMARK_LIMIT: usize = 10;
@@ -22,6 +24,7 @@ pub struct Settings {
 }
 
 /// PyTorch's rules for choosing a plan, on one cuDNN version.
+#[derive(Clone)]
 pub struct Policy {
     pub settings: Settings,
     pub cudnn_version: u64,
@@ -35,6 +38,11 @@ impl Policy {
     }
 
     pub fn accepts(&self, case: &Case, conv: &Conv, offer: &Offer) -> bool {
+        if offer.tag.api == Api::Legacy {
+            // Errata do not apply.
+            let is_askable = case.dtype != Dtype::F32 || !offer.tensor_core || case.allow_tf32;
+            return is_askable && !(offer.nondeterministic && case.deterministic);
+        }
         let filtered = offer.down_converts
             || (offer.nondeterministic && case.deterministic)
             || (offer.tensor_core && case.dtype == Dtype::F32 && !case.allow_tf32);

@@ -4,10 +4,10 @@
 use super::protocol::Engines;
 use super::stage::{Stage, role};
 use crate::case::{Conv, Operand, Pass};
-use crate::device::{Buffers, Content, Failure, Offer, Side, Span, fill_until_free};
-use crate::journal::{Attempt, Outcome, Step};
+use crate::device::{Buffers, Content, Failure, Offer, Side, Span, Tag, fill_until_free};
+use crate::journal::{Api, Attempt, Outcome, Reach, Step};
 use crate::text::MIB;
-use crate::torch::dispatch;
+use crate::torch::{dispatch, legacy};
 
 const FULL_ALIGNMENT: u64 = 512;
 /// How far in front of a buffer stray writes are looked for.
@@ -49,16 +49,16 @@ struct Rig<'s, 'a> {
     ballast: Vec<Span>,
     /// The sources and the tensors' slack have to be written before the next engine runs.
     needs_filling: bool,
+    /// The plans that PyTorch would try, in its order.
+    reachable: Vec<Tag>,
 }
 
 /// Runs the job's first pass. It stops after an error, and a new worker takes the other engines.
 pub fn run(stage: &mut Stage, platform: Option<dispatch::Platform>) {
     let case = &stage.job.case;
     let pass = case.passes[0];
-    let torch_takes_the_first = stage.job.engines == Engines::All
-        && !case.benchmark
-        && dispatch::as_dispatched(case) == *case
-        && platform.is_none_or(|platform| dispatch::bypass(case, platform).is_none());
+    let reaches_cudnn = dispatch::as_dispatched(case) == *case
+        && platform.is_none_or(|platform| dispatch::bypass_on(stage.job.api, case, platform).is_none());
     let conv = Conv::new(case, pass);
     let mut rig = Rig {
         stage,
@@ -68,23 +68,27 @@ pub fn run(stage: &mut Stage, platform: Option<dispatch::Platform>) {
         workspace: Guarded::default(),
         ballast: Vec::new(),
         needs_filling: true,
+        reachable: Vec::new(),
     };
-    match rig.prepare() {
-        Ok(offers) => rig.run_engines(&offers, torch_takes_the_first),
+    match rig.prepare(reaches_cudnn) {
+        Ok(offers) => rig.run_engines(&offers),
         Err(failure) => rig.stage.report(rig.stage.failed(failure)),
     }
     rig.release();
 }
 
 impl Rig<'_, '_> {
-    fn prepare(&mut self) -> Result<Vec<Offer>, Failure> {
+    fn prepare(&mut self, reaches_cudnn: bool) -> Result<Vec<Offer>, Failure> {
         let job = self.stage.job;
         self.stage.at(Step::Handle).use_handle(Side::Forward)?;
         self.stage.at(Step::Plan);
         self.stage.build_ahead();
+        let listed = self.stage.listed(&job.case, &self.conv)?.into_iter();
+        let accepted = listed.filter(|offer| reaches_cudnn && self.stage.accepts(&self.conv, offer));
+        self.reachable = accepted.map(|offer| offer.tag).collect();
         let mut offers = self.stage.offers(&job.case, &self.conv)?;
         if let (Engines::Pinned(tag), true) = (&job.engines, offers.is_empty()) {
-            offers.push(Offer::plain(tag.clone()));
+            offers.push(self.unlisted(tag)?);
         }
         offers.retain(|offer| !job.done.contains(&offer.tag.to_string()));
         if offers.is_empty() {
@@ -105,7 +109,30 @@ impl Rig<'_, '_> {
         Ok(offers)
     }
 
-    fn run_engines(&mut self, offers: &[Offer], torch_takes_the_first: bool) {
+    /// A configuration that no list offers, with its engine's notes.
+    fn unlisted(&mut self, tag: &Tag) -> Result<Offer, Failure> {
+        if tag.api == Api::Legacy {
+            return Ok(legacy::offer(self.conv.operation, tag.index, tag.math().unwrap_or(0)));
+        }
+        let engines = self.stage.device.engines(&self.conv)?;
+        let engine = engines.into_iter().find(|engine| engine.offer.tag.selects(tag));
+        Ok(Offer { tag: tag.clone(), ..engine.map_or(Offer::plain(tag.clone()), |engine| engine.offer) })
+    }
+
+    /// Among all engines, each that PyTorch would keep is marked as its default. The supervisor,
+    /// which outlives faults, leaves that mark on the first alone.
+    fn reach(&self, tag: &Tag, outcome: Outcome) -> Reach {
+        let is_kept = matches!(outcome, Outcome::Ok | Outcome::Wrong | Outcome::Fault);
+        match self.reachable.iter().position(|reachable| reachable == tag) {
+            None => Reach::Never,
+            Some(place) if is_kept && (place == 0 || self.stage.job.engines == Engines::All) => {
+                Reach::Default
+            }
+            Some(_) => Reach::Benchmark,
+        }
+    }
+
+    fn run_engines(&mut self, offers: &[Offer]) {
         for offer in offers {
             self.stage.begin(self.pass, Some(&offer.tag));
             let mut workspace_bytes = None;
@@ -116,10 +143,10 @@ impl Rig<'_, '_> {
                 // No program could use this engine here, and that is no defect.
                 attempt.outcome = Outcome::Skipped;
             }
-            // The supervisor, which outlives faults, keeps this mark on the first alone.
-            attempt.chosen = torch_takes_the_first
-                && matches!(attempt.outcome, Outcome::Ok | Outcome::Wrong | Outcome::Fault)
-                && self.stage.policy.accepts(&self.stage.job.case, &self.conv, offer);
+            attempt.reach = Some(self.reach(&offer.tag, attempt.outcome));
+            let job = self.stage.job;
+            attempt.chosen =
+                attempt.reach == Some(Reach::Default) && job.engines == Engines::All && !job.case.benchmark;
             self.stage.report(attempt);
             if self.stage.done.spoiled {
                 return;
@@ -157,8 +184,8 @@ impl Rig<'_, '_> {
                     Some(attempt.message.into_iter().chain(damage).collect::<Vec<_>>().join("; "));
             }
         }
-        attempt.time_ms = Some(self.stage.time(timing, &self.conv, &offer.tag, &buffers)?);
-        self.needs_filling = attempt.outcome != Outcome::Ok;
+        let overwritten = self.stage.measure(&self.conv, offer, &buffers, timing, &mut attempt)?;
+        self.needs_filling = overwritten || attempt.outcome != Outcome::Ok;
         Ok(attempt)
     }
 

@@ -2,6 +2,7 @@
 
 mod as_torch;
 mod guarded;
+mod measure;
 pub mod protocol;
 mod rehearsal;
 mod stage;
@@ -76,7 +77,7 @@ impl Worker {
             }
             Request::Rehearse { mut job, held_at } => {
                 // Timing cannot be rehearsed; the first plan that fits stands in for the fastest.
-                (job.case.benchmark, job.check) = (false, false);
+                (job.case.benchmark, job.check, job.measure) = (false, false, false);
                 let shift =
                     job.limits.memory.zip(held_at).map_or(0, |(wanted, held)| wanted as i64 - held as i64);
                 Event::Done(self.work(&job, Some(shift), send)?)
@@ -126,10 +127,11 @@ impl Worker {
             pretence = Rehearsal::new(device, shift, job.limits.free.is_some());
             device = &mut pretence;
         }
-        let (policy, platform) = (&self.policy, &self.platform);
-        let mut stage = Stage::new(device, job, policy, free_at_start, send);
+        let mut policy = self.policy.clone();
+        policy.settings.errata = job.errata.clone().map(|(_, rules)| rules).or(policy.settings.errata);
+        let mut stage = Stage::new(device, job, &policy, free_at_start, send);
         stage.builds_ahead &= rehearsal.is_none();
-        perform(&mut stage, platform.for_torch());
+        perform(&mut stage, self.platform.for_torch());
         // A rehearsal executes nothing, so its errors leave nothing behind.
         Ok(Done { spoiled: stage.done.spoiled && rehearsal.is_none(), ..stage.done })
     }

@@ -65,8 +65,12 @@ pub struct Job {
     pub check: bool,
     /// Also time each plan, and test its numerical promises, on real-valued data.
     pub measure: bool,
-    /// Rules that replace the environment's for this job.
-    pub errata: Option<Vec<torch::errata::Rule>>,
+    /// An errata file's path and rules, which replace the environment's for this job.
+    pub errata: Option<(String, Vec<torch::errata::Rule>)>,
+    /// Engines to leave out, each with its operation.
+    pub shunned: Vec<(Pass, i64)>,
+    /// Once an engine has cost a worker, leave out its other configurations.
+    pub shuns_failures: bool,
     /// Engines that an earlier worker has dealt with.
     pub done: Vec<String>,
     /// Cases that come next, whose plans are worth building now.
@@ -85,6 +89,8 @@ impl Job {
             check: true,
             measure: false,
             errata: None,
+            shunned: Vec::new(),
+            shuns_failures: false,
             done: Vec::new(),
             upcoming: Vec::new(),
         }

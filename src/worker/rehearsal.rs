@@ -4,10 +4,11 @@
 //! It starts from what is really free, so kernels that this worker has loaded are counted. A
 //! prediction is therefore best just after a real run nearby.
 
-use crate::case::Conv;
+use crate::case::{Conv, Dtype};
+use crate::check::reals::{Reals, Sampled};
 use crate::check::{Data, Differences};
 use crate::device::{
-    Buffers, Content, Device, Failure, Heuristic, Ledger, Memory, Offer, Side, Span, Tag, Timing,
+    Buffers, Content, Device, Engine, Failure, Heuristic, Ledger, Memory, Offer, Side, Span, Tag, Timing,
 };
 use crate::journal::Outcome;
 
@@ -68,6 +69,14 @@ impl Device for Rehearsal<'_> {
         Ok(offers)
     }
 
+    fn engines(&mut self, conv: &Conv) -> Result<Vec<Engine>, Failure> {
+        self.real.engines(conv)
+    }
+
+    fn find(&mut self, conv: &Conv, math: i64, _buffers: &Buffers) -> Result<Vec<Offer>, Failure> {
+        self.offers(conv, Heuristic::Legacy { math })
+    }
+
     fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure> {
         if self.compiled.contains(tag) { Ok(0) } else { self.real.build(conv, tag) }
     }
@@ -89,6 +98,14 @@ impl Device for Rehearsal<'_> {
     }
 
     fn compare(&mut self, _conv: &Conv, _data: &Data, _result: Span) -> Result<Differences, Failure> {
+        Err(nothing_to_check())
+    }
+
+    fn sample(&mut self, _conv: &Conv, _reals: &[Reals; 2], _result: Span) -> Result<Vec<Sampled>, Failure> {
+        Err(nothing_to_check())
+    }
+
+    fn digest(&mut self, _span: Span, _dtype: Dtype) -> Result<u64, Failure> {
         Err(nothing_to_check())
     }
 

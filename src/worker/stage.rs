@@ -1,12 +1,14 @@
 //! What the two ways of running share: announcing each step, timing and checking.
 
+use std::collections::HashSet;
+
 use super::protocol::{Done, Engines, Event, Job, Position};
 use crate::case::{Case, Conv, Operand, Pass};
 use crate::check::Pattern;
-use crate::device::{Buffers, Content, Device, Failure, Heuristic, Offer, Span, Tag, Timing};
-use crate::journal::{Attempt, MemoryUse, Outcome, Step};
+use crate::device::{Buffers, Content, Device, Failure, Heuristic, Offer, Span, Tag};
+use crate::journal::{Api, Attempt, MemoryUse, Outcome, Step};
 use crate::text::{self, GIB};
-use crate::torch::{Policy, dispatch};
+use crate::torch::{Policy, dispatch, legacy};
 
 /// The room that builder threads and their handles need, so that they move no memory edge.
 const ROOM_FOR_BUILDERS: u64 = 2 * GIB;
@@ -17,6 +19,8 @@ pub struct Stage<'a> {
     pub policy: &'a Policy,
     pub builds_ahead: bool,
     pub done: Done,
+    /// The best time measured in this pass.
+    pub fastest_ms: Option<f64>,
     free_at_start: u64,
     position: Position,
     send: &'a mut dyn FnMut(Event),
@@ -56,7 +60,17 @@ impl<'a> Stage<'a> {
         let position = Position { pass: job.case.passes[0], step: Step::Context, engine: None };
         let roomy = device.free_bytes() > 2 * job.case.tensor_bytes() + ROOM_FOR_BUILDERS;
         let builds_ahead = roomy && !job.limits.fill_the_card();
-        Stage { device, job, policy, builds_ahead, done: Done::default(), free_at_start, position, send }
+        Stage {
+            device,
+            job,
+            policy,
+            builds_ahead,
+            done: Done::default(),
+            fastest_ms: None,
+            free_at_start,
+            position,
+            send,
+        }
     }
 
     pub fn begin(&mut self, pass: Pass, engine: Option<&Tag>) {
@@ -96,23 +110,37 @@ impl<'a> Stage<'a> {
         self.done.memory = MemoryUse { context, free, ..self.done.memory };
     }
 
+    pub fn accepts(&self, conv: &Conv, offer: &Offer) -> bool {
+        self.policy.accepts(&self.job.case, conv, offer)
+    }
+
     /// Every distinct offer of the lists that PyTorch asks for, in its order.
-    pub fn offers(&mut self, case: &Case, conv: &Conv) -> Result<Vec<Offer>, Failure> {
-        let mut lists = self.policy.heuristics(case).to_vec();
-        if self.job.engines != Engines::Torch {
-            lists.push(Heuristic::Instant);
-        }
-        let mut offers: Vec<Offer> = Vec::new();
-        for list in lists {
-            for offer in self.device.offers(conv, list)? {
-                if offers.iter().all(|known| known.tag != offer.tag) {
-                    offers.push(offer);
-                }
+    pub fn listed(&mut self, case: &Case, conv: &Conv) -> Result<Vec<Offer>, Failure> {
+        let mut offers = Vec::new();
+        if self.job.api == Api::Legacy {
+            let math = legacy::math_type(case);
+            offers.extend(
+                case.deterministic.then(|| legacy::offer(conv.operation, legacy::DEFAULT_ALGORITHM, math)),
+            );
+            offers.extend(self.device.offers(conv, Heuristic::Legacy { math })?);
+            offers.extend(legacy::every_offer(conv));
+        } else {
+            let beyond_pytorch = (self.job.engines != Engines::Torch).then_some(Heuristic::Instant);
+            for list in self.policy.heuristics(case).into_iter().chain(beyond_pytorch) {
+                offers.extend(self.device.offers(conv, list)?);
             }
         }
+        let mut seen = HashSet::new();
+        offers.retain(|offer| seen.insert(offer.tag.clone()));
+        Ok(offers)
+    }
+
+    /// Those of them that the job asks for.
+    pub fn offers(&mut self, case: &Case, conv: &Conv) -> Result<Vec<Offer>, Failure> {
+        let mut offers = self.listed(case, conv)?;
         offers.retain(|offer| match &self.job.engines {
             Engines::Torch => self.policy.accepts(case, conv, offer),
-            Engines::All => true,
+            Engines::All => !self.job.shunned.contains(&(conv.operation, offer.tag.index)),
             Engines::Pinned(tag) => tag.selects(&offer.tag),
         });
         Ok(offers)
@@ -120,7 +148,7 @@ impl<'a> Stage<'a> {
 
     /// Starts compiling the plans that this job and the next ones will need.
     pub fn build_ahead(&mut self) {
-        if !std::mem::take(&mut self.builds_ahead) {
+        if !std::mem::take(&mut self.builds_ahead) || self.job.api == Api::Legacy {
             return;
         }
         let (job, as_torch) = (self.job, self.job.engines == Engines::Torch);
@@ -180,10 +208,5 @@ impl<'a> Stage<'a> {
             Err(failure) => return Err(failure),
         }
         Ok(())
-    }
-
-    /// The time of a plan that has run once, running it again if loading kernels spoilt that.
-    pub fn time(&mut self, first: Timing, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<f64, Failure> {
-        Ok(if first.cold { self.at(Step::Execute).execute(conv, tag, buffers)?.ms } else { first.ms })
     }
 }

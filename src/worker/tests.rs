@@ -5,9 +5,10 @@ use proptest::prelude::*;
 use super::*;
 use crate::case::axis::Limits;
 use crate::case::testing::{case, seeded, small_case};
-use crate::case::{Case, Conv, Operand, Pass};
+use crate::case::{Case, Conv, Dtype, Operand, Pass};
+use crate::check::reals::{Reals, Sampled};
 use crate::check::{Data, Differences};
-use crate::device::{Buffers, Content, Heuristic, Offer, Side, Tag, Timing};
+use crate::device::{Buffers, Content, Engine, Heuristic, Offer, Side, Tag, Timing};
 use crate::journal::{Attempt, Check};
 use crate::text::MIB;
 
@@ -72,7 +73,7 @@ impl Device for Scripted {
         if tag.index == 1 {
             (self.defect)(&mut self.cpu, conv, buffers)?;
         }
-        Ok(Timing { ms: [3.0, 2.0, 1.0][tag.index as usize], cold: false })
+        Ok(Timing { ms: [3.0, 2.0, 1.0][tag.index as usize], launch_ms: 0.0 })
     }
     fn fill(&mut self, span: Span, content: Content) -> Result<(), Failure> {
         self.cpu.fill(span, content)
@@ -82,6 +83,18 @@ impl Device for Scripted {
     }
     fn compare(&mut self, conv: &Conv, data: &Data, result: Span) -> Result<Differences, Failure> {
         self.cpu.compare(conv, data, result)
+    }
+    fn engines(&mut self, conv: &Conv) -> Result<Vec<Engine>, Failure> {
+        self.cpu.engines(conv)
+    }
+    fn find(&mut self, conv: &Conv, math: i64, buffers: &Buffers) -> Result<Vec<Offer>, Failure> {
+        self.cpu.find(conv, math, buffers)
+    }
+    fn sample(&mut self, conv: &Conv, reals: &[Reals; 2], result: Span) -> Result<Vec<Sampled>, Failure> {
+        self.cpu.sample(conv, reals, result)
+    }
+    fn digest(&mut self, span: Span, dtype: Dtype) -> Result<u64, Failure> {
+        self.cpu.digest(span, dtype)
     }
     fn drop_reference(&mut self) {}
 }
@@ -217,6 +230,65 @@ fn with_no_plan_left_the_error_is_pytorchs() {
     assert_eq!(
         (last.outcome, last.message.unwrap().as_str()),
         (Outcome::Error, "GET was unable to find an engine to execute this computation")
+    );
+}
+
+fn forward(case: Case, engines: Engines) -> Job {
+    Job { measure: true, ..job(Case { passes: vec![Pass::Fwd], ..case }, engines) }
+}
+
+/// Changes the bits of each f32 result that is not a whole number.
+fn change_fractions(cpu: &mut Cpu, at: &Buffers, change: impl Fn(u32) -> u32) -> Result<(), Failure> {
+    for value in cpu.bytes(at.tensor(Operand::Y)).as_chunks_mut().0 {
+        if f32::from_le_bytes(*value).fract() != 0.0 {
+            *value = change(u32::from_le_bytes(*value)).to_le_bytes();
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn lost_precision_is_recorded_and_is_wrong_only_with_tf32_off() {
+    let ten_bits: Defect = |cpu, _, at| change_fractions(cpu, at, |bits| bits & !0x1fff);
+    for (allow_tf32, outcome) in [(true, Outcome::Ok), (false, Outcome::Wrong)] {
+        let job = forward(Case { allow_tf32, ..case(LAYER) }, Engines::All);
+        let attempts = attempts(&mut Scripted::new(ten_bits), &job);
+        let errors: Vec<f64> =
+            attempts.iter().map(|attempt| attempt.measured.unwrap().error.unwrap()).collect();
+        assert_eq!((attempts[0].outcome, attempts[1].outcome), (outcome, Outcome::Ok));
+        assert!(errors[0] > 1e-4 && errors[1] < 1e-7, "{errors:?}");
+    }
+}
+
+#[test]
+fn a_last_bit_that_changes_breaks_only_a_deterministic_case() {
+    static RUNS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    let racy: Defect = |cpu, _, at| {
+        let run = RUNS.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        change_fractions(cpu, at, |bits| bits ^ (run & 1))
+    };
+    for (deterministic, expected) in [(false, [None; 2]), (true, [Some(false), Some(true)])] {
+        let job = forward(Case { deterministic, ..case(LAYER) }, Engines::All);
+        let attempts = attempts(&mut Scripted::new(racy), &job);
+        assert_eq!([0, 1].map(|place| attempts[place].measured.unwrap().repeatable), expected);
+        assert_eq!(attempts[0].outcome == Outcome::Wrong, deterministic);
+    }
+}
+
+#[test]
+fn the_legacy_procedure_follows_the_flags() {
+    let ran = |case: Case, device: &mut Scripted| {
+        brief(&attempts(device, &Job { api: crate::journal::Api::Legacy, ..forward(case, Engines::Torch) }))
+    };
+    let erring = || Scripted::new(|_, _, _| Err(Failure::new(Outcome::Error, "")));
+    assert_eq!(
+        ran(Case { allow_tf32: false, ..case(LAYER) }, &mut Scripted::healthy()),
+        ["fwd algo1_math=3 ok"]
+    );
+    assert_eq!(ran(case(LAYER), &mut erring()), ["fwd algo1_math=0 error swallowed", "fwd algo2_math=0 ok"]);
+    assert_eq!(
+        ran(Case { deterministic: true, dtype: Dtype::F16, ..case(LAYER) }, &mut erring()),
+        ["fwd algo1_math=1 error swallowed", "fwd - error"]
     );
 }
 

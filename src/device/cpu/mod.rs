@@ -5,15 +5,20 @@ mod im2col;
 pub mod reference;
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
 use std::time::Instant;
 
 use super::{
-    Buffers, Content, Device, Failure, Heuristic, Ledger, Memory, Offer, Side, Span, Tag, Timing, element,
+    Buffers, Content, Device, Engine, Failure, Heuristic, Ledger, Memory, Offer, Side, Span, Tag, Timing,
+    element,
 };
-use crate::case::{Conv, Operand};
+use crate::case::{Conv, Dtype, Operand};
+use crate::check::gemm::Gemm;
+use crate::check::reals::{self, Reals, Sampled};
 use crate::check::{Data, Differences, POISON};
-use crate::journal::Outcome;
+use crate::journal::{Api, Outcome};
 use crate::text::GIB;
+use crate::torch::legacy;
 
 /// Stands in for guard pages, which the slices' bounds checks make needless here.
 const SLACK: u64 = 4096;
@@ -67,6 +72,20 @@ impl Cpu {
     }
 }
 
+/// The type of a content's values, or `None` for one repeated byte, and the value at each index.
+fn values_of(content: Content) -> (Option<Dtype>, impl Fn(u64) -> f64) {
+    let dtype = match content {
+        Content::Poison | Content::Zero => None,
+        Content::Values(dtype, _) | Content::Reals(dtype, _) => Some(dtype),
+    };
+    (dtype, move |index| match content {
+        Content::Poison => POISON.into(),
+        Content::Zero => 0.0,
+        Content::Values(_, pattern) => pattern.value(index).into(),
+        Content::Reals(_, reals) => reals.value(index),
+    })
+}
+
 impl Memory for Cpu {
     fn free_bytes(&mut self) -> u64 {
         self.ledger.free_bytes()
@@ -98,15 +117,40 @@ impl Device for Cpu {
     }
 
     fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
-        let engines =
-            if heuristic == Heuristic::Fallback { vec![im2col::NO_WORKSPACE] } else { im2col::ranked(conv) };
-        Ok(engines.into_iter().map(|index| Offer::plain(Tag::new(index, Vec::new()))).collect())
+        let plain = |index| Offer::plain(Tag::new(index, Vec::new()));
+        Ok(match heuristic {
+            Heuristic::Fallback => vec![plain(im2col::NO_WORKSPACE)],
+            Heuristic::Instant | Heuristic::B => im2col::ranked(conv).into_iter().map(plain).collect(),
+            Heuristic::Legacy { math } => {
+                let engines = im2col::ranked(conv).into_iter().chain([im2col::NO_WORKSPACE]);
+                engines.map(|index| legacy::offer(conv.operation, index, math)).collect()
+            }
+        })
+    }
+
+    fn engines(&mut self, conv: &Conv) -> Result<Vec<Engine>, Failure> {
+        let indices = (0..).take_while(|&index| im2col::workspace_bytes(conv, index).is_some());
+        Ok(indices
+            .map(|index| Engine { offer: Offer::plain(Tag::new(index, Vec::new())), knobs: Vec::new() })
+            .collect())
+    }
+
+    fn find(&mut self, conv: &Conv, math: i64, buffers: &Buffers) -> Result<Vec<Offer>, Failure> {
+        let mut timed = Vec::new();
+        for offer in self.offers(conv, Heuristic::Legacy { math })? {
+            let workspace = Span { bytes: self.build(conv, &offer.tag)?, ..buffers.workspace };
+            if workspace.bytes <= buffers.workspace.bytes {
+                timed.push((self.execute(conv, &offer.tag, &Buffers { workspace, ..*buffers })?.ms, offer));
+            }
+        }
+        timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(timed.into_iter().map(|(_, offer)| offer).collect())
     }
 
     fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure> {
         im2col::workspace_bytes(conv, tag.index)
-            .filter(|_| tag.knobs.is_empty())
-            .ok_or_else(|| Failure::new(Outcome::Unsupported, "the CPU device has eng0, eng1 and eng2"))
+            .filter(|_| tag.knobs.is_empty() || tag.api == Api::Legacy)
+            .ok_or_else(|| Failure::new(Outcome::Unsupported, "the CPU device has engines 0, 1 and 2"))
     }
 
     fn execute(&mut self, conv: &Conv, _tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure> {
@@ -114,31 +158,30 @@ impl Device for Cpu {
         let [a, b, out, workspace] = self.slices([a, b, buffers.tensor(conv.result()), buffers.workspace]);
         let start = Instant::now();
         im2col::convolve(conv, a, b, out, workspace);
-        Ok(Timing { ms: start.elapsed().as_secs_f64() * 1e3, cold: false })
+        Ok(Timing { ms: start.elapsed().as_secs_f64() * 1e3, launch_ms: 0.0 })
     }
 
     fn fill(&mut self, span: Span, content: Content) -> Result<(), Failure> {
         let bytes = self.bytes(span);
-        match content {
-            Content::Poison => bytes.fill(POISON),
-            Content::Values(dtype, pattern) => {
-                for index in 0..span.bytes / dtype.bytes() {
-                    element::write(dtype, bytes, index as usize, pattern.value(index).into());
-                }
-            }
+        let (dtype, value) = values_of(content);
+        match dtype {
+            None => bytes.fill(value(0) as u8),
+            Some(dtype) => (0..span.bytes / dtype.bytes())
+                .for_each(|index| element::write(dtype, bytes, index as usize, value(index))),
         }
         Ok(())
     }
 
     fn count_changed(&mut self, spans: &[(Span, Content)]) -> Result<Vec<u64>, Failure> {
         let mut count = |span: Span, content| {
-            let bytes = self.bytes(span);
-            match content {
-                Content::Poison => bytes.iter().filter(|&&byte| byte != POISON).count(),
-                Content::Values(dtype, pattern) => (0..span.bytes / dtype.bytes())
-                    .filter(|&index| {
-                        element::read(dtype, bytes, index as usize) != f64::from(pattern.value(index))
-                    })
+            let (bytes, (dtype, value)) = (self.bytes(span), values_of(content));
+            match dtype {
+                None => {
+                    let expected = value(0) as u8;
+                    bytes.iter().filter(|&&byte| byte != expected).count()
+                }
+                Some(dtype) => (0..span.bytes / dtype.bytes())
+                    .filter(|&index| element::read(dtype, bytes, index as usize) != value(index))
                     .count(),
             }
         };
@@ -157,6 +200,21 @@ impl Device for Cpu {
         }
         self.expected = Some((conv.clone(), *data, expected));
         Ok(differences)
+    }
+
+    fn sample(&mut self, conv: &Conv, reals: &[Reals; 2], result: Span) -> Result<Vec<Sampled>, Failure> {
+        let (gemm, bytes) = (Gemm::new(conv), self.bytes(result));
+        let samples = (0..reals::sample_count(&gemm)).map(|sample| {
+            let (offset, expected) = reals::reference_sample(&gemm, reals, sample);
+            Sampled { expected, got: element::read(conv.dtype, bytes, offset) }
+        });
+        Ok(samples.collect())
+    }
+
+    fn digest(&mut self, span: Span, _dtype: Dtype) -> Result<u64, Failure> {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(self.bytes(span));
+        Ok(hasher.finish())
     }
 
     fn drop_reference(&mut self) {

@@ -3,22 +3,13 @@
 //! The reference is computed one tile at a time, so no second copy of a huge output is needed. Once
 //! an engine has matched a tile exactly, that tile's hash stands in for it with later engines.
 
-use std::ffi::{CStr, c_void};
-
-use super::driver::{Context, Kernel};
-use crate::case::Conv;
+use super::driver::{BUSY_BLOCKS, Context, Kernel, Module, THREADS, argument, blocks_for};
+use crate::case::{Conv, Dtype};
 use crate::check::gemm::Gemm;
-use crate::check::{Data, Differences, FirstDifference, POISON, Pattern};
+use crate::check::{Data, Differences, FirstDifference, Pattern};
 use crate::device::{Content, Failure, Span, element};
 use crate::journal::Outcome;
 
-const PTX: &CStr = match CStr::from_bytes_with_nul(concat!(include_str!("kernels.ptx"), "\0").as_bytes()) {
-    Ok(ptx) => ptx,
-    Err(_) => panic!("PTX is text"),
-};
-const THREADS: u32 = 256;
-/// Enough blocks to occupy any card.
-const BUSY_BLOCKS: u64 = 2048;
 /// The rows and columns that one block of `reference` takes.
 const EDGE: u64 = 64;
 const POISON_DTYPE: i32 = 4;
@@ -55,26 +46,21 @@ pub struct Checker {
     reference: Option<Reference>,
 }
 
-fn argument<T>(value: &T) -> *const c_void {
-    std::ptr::from_ref(value).cast()
-}
-
-fn blocks_for(count: u64) -> [u32; 2] {
-    [count.div_ceil(THREADS.into()).clamp(1, BUSY_BLOCKS) as u32, 1]
-}
-
 /// The count, type and pattern, as the kernels take them.
-fn describe(span: Span, content: Content) -> (u64, i32, Pattern) {
+fn describe(span: Span, content: Content) -> Result<(u64, i32, Pattern), Failure> {
     match content {
-        Content::Poison => (span.bytes, POISON_DTYPE, Pattern::default()),
-        Content::Values(dtype, pattern) => (span.bytes / dtype.bytes(), dtype as i32, pattern),
+        Content::Poison => Ok((span.bytes, POISON_DTYPE, Pattern::default())),
+        Content::Values(dtype, pattern) => Ok((span.bytes / dtype.bytes(), dtype as i32, pattern)),
+        Content::Zero | Content::Reals(..) => {
+            Err(Failure::new(Outcome::Skipped, "only poison and integers are watched"))
+        }
     }
 }
 
 impl Checker {
-    pub fn load(context: Context) -> Result<Checker, Failure> {
+    pub fn load(context: Context, module: Module) -> Result<Checker, Failure> {
         let [fill, count_changed, reference_kernel, compare] =
-            context.load_kernels(PTX, [c"fill", c"count_changed", c"reference", c"compare"])?;
+            context.kernels(module, [c"fill", c"count_changed", c"reference", c"compare"])?;
         Ok(Checker {
             context,
             fill,
@@ -87,17 +73,11 @@ impl Checker {
         })
     }
 
-    pub fn fill(&self, span: Span, content: Content) -> Result<(), Failure> {
-        let (count, dtype, pattern) = describe(span, content);
-        let arguments = [argument(&span.address), argument(&count), argument(&dtype), argument(&pattern)];
-        match content {
-            _ if count == 0 => Ok(()),
-            Content::Poison => self.context.set_bytes(span, POISON),
-            // SAFETY: fill(void*, i64, int, Pattern).
-            Content::Values(..) => unsafe {
-                self.context.launch(self.fill, blocks_for(count), THREADS, &arguments)
-            },
-        }
+    pub fn fill(&self, span: Span, dtype: Dtype, pattern: Pattern) -> Result<(), Failure> {
+        let (count, code) = (span.bytes / dtype.bytes(), dtype as i32);
+        let arguments = [argument(&span.address), argument(&count), argument(&code), argument(&pattern)];
+        // SAFETY: fill(void*, i64, int, Pattern).
+        unsafe { self.context.launch(self.fill, blocks_for(count), THREADS, &arguments) }
     }
 
     fn zeroed_counters(&mut self) -> Result<u64, Failure> {
@@ -108,17 +88,12 @@ impl Checker {
         self.context.set_bytes(counters, 0).map(|()| counters.address)
     }
 
-    fn read_words(&self, address: u64, count: u64) -> Result<Vec<u64>, Failure> {
-        let bytes = self.context.read(Span { address, bytes: count * 8 })?;
-        Ok(bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect())
-    }
-
     pub fn count_changed(&mut self, spans: &[(Span, Content)]) -> Result<Vec<u64>, Failure> {
         let counters = self.zeroed_counters()?;
         for (&(span, content), total) in
             spans.iter().zip((counters..).step_by(8)).filter(|((span, _), _)| span.bytes > 0)
         {
-            let (count, dtype, pattern) = describe(span, content);
+            let (count, dtype, pattern) = describe(span, content)?;
             let arguments = [
                 argument(&span.address),
                 argument(&count),
@@ -129,7 +104,7 @@ impl Checker {
             // SAFETY: count_changed(const void*, i64, int, Pattern, u64*).
             unsafe { self.context.launch(self.count_changed, blocks_for(count), THREADS, &arguments)? };
         }
-        self.read_words(counters, spans.len() as u64)
+        self.context.read_words(counters, spans.len() as u64)
     }
 
     pub fn compare(&mut self, conv: &Conv, data: &Data, result: Span) -> Result<Differences, Failure> {
@@ -225,7 +200,7 @@ impl Checker {
         let blocks = blocks_for(tile.rows * (gemm.groups * gemm.columns) as u64);
         // SAFETY: compare(const void*, int, const int*, Gemm, Tile, Totals*).
         unsafe { self.context.launch(self.compare, blocks, THREADS, &arguments)? };
-        let words = self.read_words(totals, TOTALS_WORDS)?;
+        let words = self.context.read_words(totals, TOTALS_WORDS)?;
         let mut differences = Differences {
             differing: words[0],
             non_finite: words[1],

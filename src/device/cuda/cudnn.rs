@@ -11,11 +11,13 @@ pub use cudarc::cudnn::sys::{
 };
 use libloading::Library;
 
+use super::legacy;
 use super::symbols::{function_table, text_in};
+use crate::case::Dtype;
 use crate::device::Failure;
 use crate::journal::Outcome;
 
-type Raw = *mut c_void;
+pub type Raw = *mut c_void;
 
 function_table!(Functions {
     fn cudnnGetVersion() -> usize;
@@ -39,6 +41,8 @@ const PARTS: [&str; 4] = ["graph", "engines_precompiled", "engines_runtime_compi
 pub struct Cudnn {
     functions: Functions,
     since_version_9: Option<SinceVersion9>,
+    /// Or the function that this library lacks.
+    pub legacy: Result<legacy::Functions>,
 }
 
 /// Used by one thread at a time, and never destroyed, as in PyTorch.
@@ -69,7 +73,11 @@ impl Cudnn {
                 let _ = open(&path.with_file_name(format!("libcudnn_{part}.so.9")));
             }
         }
-        Ok(Box::leak(Box::new(Cudnn { functions, since_version_9 })))
+        Ok(Box::leak(Box::new(Cudnn {
+            functions,
+            since_version_9,
+            legacy: legacy::Functions::find(library),
+        })))
     }
 
     pub fn version(&self) -> u64 {
@@ -88,9 +96,9 @@ impl Cudnn {
     }
 
     /// Makes a call that may fail for a reason worth showing.
-    fn explained(&self, name: &str, call: impl FnOnce(&Functions) -> u32) -> Result<(), Failure> {
+    pub fn explained(&self, name: &str, call: impl FnOnce() -> u32) -> Result<(), Failure> {
         self.take_reason();
-        self.check(call(&self.functions), name).map_err(|failure| match self.take_reason() {
+        self.check(call(), name).map_err(|failure| match self.take_reason() {
             reason if reason.is_empty() => failure,
             reason => Failure { message: format!("{name}: {reason}"), ..failure },
         })
@@ -111,7 +119,7 @@ impl Cudnn {
     pub fn create_handle(&self) -> Result<Handle, Failure> {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is a live place for the handle.
-        self.explained("cudnnCreate", |cudnn| unsafe { (cudnn.cudnnCreate)(&mut raw) })?;
+        self.explained("cudnnCreate", || unsafe { (self.functions.cudnnCreate)(&mut raw) })?;
         Ok(Handle(raw))
     }
 
@@ -126,8 +134,8 @@ impl Cudnn {
     /// Starts the plan's kernels. A bad device address faults on the GPU, never on the host.
     pub fn execute(&self, handle: Handle, plan: &Descriptor, pack: &Descriptor) -> Result<(), Failure> {
         // SAFETY: all three are alive, and cuDNN checks the descriptors' kinds.
-        self.explained("cudnnBackendExecute", |cudnn| unsafe {
-            (cudnn.cudnnBackendExecute)(handle.0, plan.raw, pack.raw)
+        self.explained("cudnnBackendExecute", || unsafe {
+            (self.functions.cudnnBackendExecute)(handle.0, plan.raw, pack.raw)
         })
     }
 }
@@ -179,6 +187,19 @@ numbers! {
     BehaviorNote => CUDNN_TYPE_BEHAVIOR_NOTE,
 }
 
+pub fn data_type(dtype: Dtype) -> DataType {
+    DataType(match dtype {
+        Dtype::F32 => 0,
+        Dtype::F64 => 1,
+        Dtype::F16 => 2,
+        Dtype::Bf16 => 9,
+    })
+}
+
+pub fn compute_type(dtype: Dtype) -> DataType {
+    data_type(if dtype == Dtype::F64 { Dtype::F64 } else { Dtype::F32 })
+}
+
 /// Whoever gives one descriptor to another keeps both alive.
 pub struct Descriptor {
     cudnn: &'static Cudnn,
@@ -208,7 +229,7 @@ impl Descriptor {
 
     pub fn finalize(&self, what: &str) -> Result<(), Failure> {
         // SAFETY: the descriptor and its children are alive.
-        self.cudnn.explained(what, |cudnn| unsafe { (cudnn.cudnnBackendFinalize)(self.raw) })
+        self.cudnn.explained(what, || unsafe { (self.cudnn.functions.cudnnBackendFinalize)(self.raw) })
     }
 
     /// Fills `values`, and returns how many there are. With no room, it only counts.

@@ -169,7 +169,22 @@ unsafe impl Send for Context {}
 pub struct Event(CUevent);
 
 #[derive(Clone, Copy)]
+pub struct Module(CUmodule);
+
+#[derive(Clone, Copy)]
 pub struct Kernel(CUfunction);
+
+pub const THREADS: u32 = 256;
+/// Enough blocks to occupy any card.
+pub const BUSY_BLOCKS: u64 = 2048;
+
+pub fn argument<T>(value: &T) -> *const c_void {
+    ptr::from_ref(value).cast()
+}
+
+pub fn blocks_for(count: u64) -> [u32; 2] {
+    [count.div_ceil(THREADS.into()).clamp(1, BUSY_BLOCKS) as u32, 1]
+}
 
 pub struct Mapping {
     pub span: Span,
@@ -282,11 +297,21 @@ impl Context {
         Ok(bytes)
     }
 
-    pub fn load_kernels<const N: usize>(self, ptx: &CStr, names: [&CStr; N]) -> Result<[Kernel; N], Failure> {
-        let (mut module, mut kernels) = (ptr::null_mut(), [Kernel(ptr::null_mut()); N]);
+    pub fn read_words(self, address: u64, count: u64) -> Result<Vec<u64>, Failure> {
+        let bytes = self.read(Span { address, bytes: count * 8 })?;
+        Ok(bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect())
+    }
+
+    pub fn load_module(self, ptx: &CStr) -> Result<Module, Failure> {
+        let mut module = ptr::null_mut();
         call!(self.driver, cuModuleLoadData(&mut module, ptx.as_ptr()))?;
+        Ok(Module(module))
+    }
+
+    pub fn kernels<const N: usize>(self, module: Module, names: [&CStr; N]) -> Result<[Kernel; N], Failure> {
+        let mut kernels = [Kernel(ptr::null_mut()); N];
         for (kernel, name) in kernels.iter_mut().zip(names) {
-            call!(self.driver, cuModuleGetFunction(&mut kernel.0, module, name.as_ptr()))?;
+            call!(self.driver, cuModuleGetFunction(&mut kernel.0, module.0, name.as_ptr()))?;
         }
         Ok(kernels)
     }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::cudnn::Attribute::*;
 use super::cudnn::Kind::*;
 use super::cudnn::{
-    Address, BehaviorNote, ConvolutionMode, Cudnn, DataType, Descriptor, Handle, HeuristicMode, KnobType,
-    NumericalNote,
+    Address, BehaviorNote, ConvolutionMode, Cudnn, Descriptor, Handle, HeuristicMode, KnobType,
+    NumericalNote, compute_type, data_type,
 };
 use crate::case::{Conv, Dtype, Operand, Pass};
-use crate::device::{Buffers, Failure, Heuristic, Offer, Tag};
+use crate::device::{Buffers, Engine, Failure, Heuristic, Knob, Offer, Tag};
 use crate::journal::Outcome;
 
 /// In the order of `Operand::ALL`.
@@ -50,15 +50,6 @@ fn signed(values: impl IntoIterator<Item = u64>) -> Vec<i64> {
     values.into_iter().map(|value| value as i64).collect()
 }
 
-fn data_type(dtype: Dtype) -> DataType {
-    DataType(match dtype {
-        Dtype::F32 => 0,
-        Dtype::F64 => 1,
-        Dtype::F16 => 2,
-        Dtype::Bf16 => 9,
-    })
-}
-
 fn tensor(cudnn: &'static Cudnn, conv: &Conv, operand: Operand) -> Result<Descriptor, Failure> {
     let tensor = cudnn.descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)?;
     tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, &[data_type(conv.dtype)])?;
@@ -71,9 +62,8 @@ fn tensor(cudnn: &'static Cudnn, conv: &Conv, operand: Operand) -> Result<Descri
 }
 
 fn convolution(cudnn: &'static Cudnn, conv: &Conv) -> Result<Descriptor, Failure> {
-    let compute = if conv.dtype == Dtype::F64 { Dtype::F64 } else { Dtype::F32 };
     let descriptor = cudnn.descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)?;
-    descriptor.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, &[data_type(compute)])?;
+    descriptor.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, &[compute_type(conv.dtype)])?;
     descriptor.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, &[CROSS_CORRELATION])?;
     descriptor.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, &[conv.stride.len() as i64])?;
     descriptor.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, &signed(conv.padding.iter().map(|p| p.before)))?;
@@ -149,14 +139,26 @@ fn describe(config: &Descriptor) -> Result<Offer, Failure> {
             choice.get(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)?,
         ))
     });
+    offer(&engine, knobs.collect::<Result<_, Failure>>()?)
+}
+
+fn offer(engine: &Descriptor, knobs: Vec<(u32, i64)>) -> Result<Offer, Failure> {
     let notes = engine.get_list(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE)?;
-    let compiles = engine.get_list(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE)?.contains(&RUNTIME_COMPILATION);
     Ok(Offer {
-        tag: Tag::new(engine.get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)?, knobs.collect::<Result<_, Failure>>()?),
+        tag: Tag::new(engine.get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)?, knobs),
         tensor_core: notes.contains(&TENSOR_CORE),
         down_converts: notes.contains(&DOWN_CONVERT_INPUTS),
         nondeterministic: notes.contains(&NONDETERMINISTIC),
-        compiles,
+        compiles: engine.get_list(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE)?.contains(&RUNTIME_COMPILATION),
+    })
+}
+
+fn knob_range(info: &Descriptor) -> Result<Knob, Failure> {
+    Ok(Knob {
+        kind: info.get::<KnobType>(CUDNN_ATTR_KNOB_INFO_TYPE)?.0,
+        least: info.get(CUDNN_ATTR_KNOB_INFO_MINIMUM_VALUE)?,
+        most: info.get(CUDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE)?,
+        step: info.get::<i64>(CUDNN_ATTR_KNOB_INFO_STRIDE)?.max(1),
     })
 }
 
@@ -192,6 +194,7 @@ impl Graph {
             Heuristic::Instant => 0,
             Heuristic::B => 1,
             Heuristic::Fallback => 2,
+            Heuristic::Legacy { .. } => return Ok(Vec::new()),
         });
         let descriptor = self.cudnn.descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)?;
         descriptor.set_children(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, [&self.graph.descriptor])?;
@@ -213,13 +216,33 @@ impl Graph {
         configs.into_iter().map(keep).collect()
     }
 
-    /// A configuration that the heuristics did not offer.
-    fn configure(&self, tag: &Tag) -> Result<Built, Failure> {
+    fn engine(&self, index: i64) -> Result<Descriptor, Failure> {
         let engine = self.cudnn.descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR)?;
         engine.set_children(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, [&self.graph.descriptor])?;
-        engine.set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, &[tag.index])?;
+        engine.set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, &[index])?;
         engine.finalize("the engine")?;
-        let mut parts = vec![engine];
+        Ok(engine)
+    }
+
+    /// The others refuse with all sorts of statuses, INTERNAL_ERROR among them, and none is a defect.
+    pub fn engines(&self) -> Result<Vec<Engine>, Failure> {
+        let describe = |index| {
+            let engine = self.engine(index)?;
+            let knobs = engine.get_children(
+                CUDNN_ATTR_ENGINE_KNOB_INFO,
+                CUDNN_BACKEND_KNOB_INFO_DESCRIPTOR,
+                MAX_KNOBS,
+            )?;
+            let knobs = knobs.iter().map(knob_range).collect::<Result<_, _>>()?;
+            Ok::<_, Failure>(Engine { offer: offer(&engine, Vec::new())?, knobs })
+        };
+        let count: i64 = self.graph.descriptor.get(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT)?;
+        Ok((0..count).filter_map(|index| describe(index).ok()).collect())
+    }
+
+    /// A configuration that the heuristics did not offer.
+    fn configure(&self, tag: &Tag) -> Result<Built, Failure> {
+        let mut parts = vec![self.engine(tag.index)?];
         for &(knob, value) in &tag.knobs {
             let choice = self.cudnn.descriptor(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR)?;
             choice.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, &[KnobType(knob)])?;

@@ -107,6 +107,14 @@ __device__ Place place_of(const Gemm& gemm, const Walk& walk, i64 index) {
     return place;
 }
 
+// Whether a row and a term name a real element of A, not one in the padding or between strides.
+__device__ bool meet(const Gemm& gemm, const Place& row, const Place& term) {
+    bool inside = row.phase == term.phase;
+#pragma unroll
+    for (int axis = 0; axis < 3; axis++) inside &= (u64)(row.position[axis] + term.position[axis]) < (u64)gemm.extent[axis];
+    return inside;
+}
+
 // A tile's values lie in the same order as the output's, so that comparing reads both in runs.
 __device__ bool columns_are_innermost(const Gemm& gemm) { return gemm.column_step_in_out == 1; }
 
@@ -146,10 +154,7 @@ reference(int* expected, Gemm gemm, Tile tile, Pattern a, Pattern b) {
             u64 in_b = term.in_own + group * gemm.group_step_in_b + first_column * gemm.column_step_in_b;
             for (int r = 0; r < rows; r++) {
                 const Place& row = row_places[r];
-                bool inside = present & (row.phase == term.phase);
-#pragma unroll
-                for (int axis = 0; axis < 3; axis++) inside &= (u64)(row.position[axis] + term.position[axis]) < (u64)gemm.extent[axis];
-                uint2 bits = pack(a, in_a + row.in_a, inside);
+                uint2 bits = pack(a, in_a + row.in_a, present & meet(gemm, row, term));
                 if (lane == 0) a_bits[warp][r] = bits;
             }
             for (int c = 0; c < columns; c++) {
@@ -229,4 +234,47 @@ extern "C" __global__ void compare(const void* out, int dtype, const int* expect
         // Doubles of one sign order as their bits do.
         atomicMax((u64*)&totals->max_error, (u64)__double_as_longlong(mine.max_error));
     }
+}
+
+// Real-valued data.
+
+struct Reals { Pattern pattern; u32 dropped; double scale; };
+
+__device__ double real_at(const Reals& reals, u64 offset) { return ((int)draw(reals.pattern, offset) >> reals.dropped) * reals.scale; }
+
+extern "C" __global__ void fill_reals(void* data, i64 count, int dtype, Reals reals) {
+    FOR_EACH(i, count) {
+        double value = real_at(reals, i);
+        if (dtype == F64) ((double*)data)[i] = value;
+        else if (dtype == F32) ((float*)data)[i] = value;
+        else if (dtype == BF16) ((unsigned short*)data)[i] = __float_as_uint(value) >> 16;
+        else asm("cvt.rn.f16.f32 %0, %1;" : "=h"(((unsigned short*)data)[i]) : "f"((float)value));
+    }
+}
+
+// Fills a zeroed pair for each block along x: the float64 sum of one output's first `terms` products,
+// shared out along y, and the value that the output holds.
+extern "C" __global__ void sample(double* pairs, const void* out, int dtype, Gemm gemm, i64 terms, Reals a, Reals b) {
+    u64 key = 2 * blockIdx.x + 0x9e3779b97f4a7c15;
+    Place row = place_of(gemm, gemm.rows, scramble(key) % gemm.rows.count);
+    i64 across = scramble(key + 1) % (gemm.groups * gemm.columns), group = across / gemm.columns;
+    u64 in_a = row.in_a + group * gemm.group_step_in_a;
+    u64 in_b = group * gemm.group_step_in_b + across % gemm.columns * gemm.column_step_in_b;
+    double sum = 0;
+    for (i64 i = (i64)blockIdx.y * blockDim.x + threadIdx.x; i < terms; i += (i64)gridDim.y * blockDim.x) {
+        Place term = place_of(gemm, gemm.sum, i);
+        if (meet(gemm, row, term)) sum += real_at(a, in_a + term.in_a) * real_at(b, in_b + term.in_own);
+    }
+    add_across_warp(&pairs[2 * blockIdx.x], sum);
+    if (blockIdx.y == 0 && threadIdx.x == 0) pairs[2 * blockIdx.x + 1] = load(dtype, out, row.in_own + across * gemm.column_step_in_out);
+}
+
+extern "C" __global__ void digest(const void* data, i64 count, int dtype, u64* total) {
+    u64 sum = 0;
+    FOR_EACH(i, count) sum += scramble(load_bits(dtype, data, i) + i * 0x9e3779b97f4a7c15);
+    add_across_warp(total, sum);
+}
+
+extern "C" __global__ void pause(i64 cycles) {
+    for (i64 start = clock64(); clock64() - start < cycles;) {}
 }

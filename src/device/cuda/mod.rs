@@ -5,27 +5,36 @@ mod checker;
 mod cudnn;
 mod driver;
 mod graph;
+mod legacy;
+mod meter;
 pub mod nvml;
 mod symbols;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ffi::CStr;
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::Result;
 
 pub use driver::Card;
 
-use super::{Buffers, Content, Device, Failure, Heuristic, Memory, Offer, Side, Span, Tag, Timing};
-use crate::case::Conv;
-use crate::check::{Data, Differences};
-use crate::journal::Outcome;
+use super::{Buffers, Content, Device, Engine, Failure, Heuristic, Memory, Offer, Side, Span, Tag, Timing};
+use crate::case::{Conv, Dtype};
+use crate::check::reals::{Reals, Sampled};
+use crate::check::{Data, Differences, POISON};
+use crate::journal::{Api, Outcome};
 use ahead::Builders;
 use checker::Checker;
 use cudnn::{Cudnn, Handle};
 use driver::{Context, Driver};
 use graph::{Graph, Plan};
+use meter::{Launch, Meter};
+
+const PTX: &CStr = match CStr::from_bytes_with_nul(concat!(include_str!("kernels.ptx"), "\0").as_bytes()) {
+    Ok(ptx) => ptx,
+    Err(_) => panic!("PTX is text"),
+};
 
 /// The driver and cuDNN, loaded. This takes no device memory yet.
 #[derive(Clone)]
@@ -53,9 +62,10 @@ impl Libraries {
     /// Creates the context, which takes some hundreds of MiB.
     pub fn open(&self) -> Result<Gpu, Failure> {
         let context = Context::create(self.driver, &self.card)?;
+        let module = context.load_module(PTX)?;
         Ok(Gpu {
-            checker: Checker::load(context)?,
-            stopwatch: [context.create_event()?, context.create_event()?],
+            checker: Checker::load(context, module)?,
+            meter: Meter::load(context, module)?,
             builders: Builders::new(context, self.cudnn),
             context,
             cudnn: self.cudnn,
@@ -65,6 +75,7 @@ impl Libraries {
             guarded: HashMap::new(),
             graphs: HashMap::new(),
             plans: HashMap::new(),
+            legacy: HashMap::new(),
         })
     }
 }
@@ -77,11 +88,12 @@ pub struct Gpu {
     current: Side,
     handle_cost: u64,
     checker: Checker,
-    stopwatch: [driver::Event; 2],
+    meter: Meter,
     builders: Builders,
     guarded: HashMap<u64, driver::Mapping>,
     graphs: HashMap<Conv, Graph>,
     plans: HashMap<(Conv, Tag), Plan>,
+    legacy: HashMap<Conv, legacy::Layer>,
 }
 
 impl Gpu {
@@ -96,6 +108,31 @@ impl Gpu {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(Graph::new(self.cudnn, handle, conv)?),
         })
+    }
+
+    fn legacy(&mut self, conv: &Conv) -> Result<&mut legacy::Layer, Failure> {
+        Ok(match self.legacy.entry(conv.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(legacy::Layer::new(self.cudnn, conv)?),
+        })
+    }
+
+    /// Hands `run` the call that starts a plan or an algorithm on these buffers.
+    fn launching<T>(
+        &mut self,
+        conv: &Conv,
+        tag: &Tag,
+        buffers: &Buffers,
+        run: impl FnOnce(&mut Meter, Launch) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (handle, unbuilt) = (self.handle()?, || Failure::new(Outcome::Error, "the plan was not built"));
+        if tag.api == Api::Legacy {
+            let layer = self.legacy.get(conv).ok_or_else(unbuilt)?;
+            return run(&mut self.meter, &|| layer.execute(handle, tag, buffers));
+        }
+        let plan = self.plans.get(&(conv.clone(), tag.clone())).ok_or_else(unbuilt)?;
+        let pack = plan.bind(buffers)?;
+        run(&mut self.meter, &|| plan.execute(handle, &pack))
     }
 }
 
@@ -143,7 +180,19 @@ impl Device for Gpu {
     }
 
     fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
-        self.graph(conv)?.offers(heuristic)
+        let Heuristic::Legacy { math } = heuristic else { return self.graph(conv)?.offers(heuristic) };
+        let handle = self.handle()?;
+        self.legacy(conv)?.rank(handle, math, None)
+    }
+
+    fn engines(&mut self, conv: &Conv) -> Result<Vec<Engine>, Failure> {
+        self.graph(conv)?.engines()
+    }
+
+    fn find(&mut self, conv: &Conv, math: i64, buffers: &Buffers) -> Result<Vec<Offer>, Failure> {
+        let handle = self.handle()?;
+        let found = self.legacy(conv)?.rank(handle, math, Some(buffers));
+        self.meter.wait_for(found)
     }
 
     fn build_ahead(&mut self, conv: &Conv, tag: &Tag) {
@@ -151,6 +200,10 @@ impl Device for Gpu {
     }
 
     fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure> {
+        if tag.api == Api::Legacy {
+            let handle = self.handle()?;
+            return self.legacy(conv)?.workspace(handle, tag);
+        }
         if let Some(plan) = self.plans.get(&(conv.clone(), tag.clone())) {
             return Ok(plan.workspace);
         }
@@ -170,35 +223,34 @@ impl Device for Gpu {
         self.plans.retain(|(of, named), _| of != conv || tag.is_some_and(|tag| tag != named));
         if tag.is_none() {
             self.graphs.remove(conv);
+            self.legacy.remove(conv);
             self.builders.abandon(conv);
         }
     }
 
     fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure> {
-        let plan = self.plans.get(&(conv.clone(), tag.clone()));
-        let plan = plan.ok_or_else(|| Failure::new(Outcome::Error, "the plan was not built"))?;
-        let (handle, pack) = (self.handle()?, plan.bind(buffers)?);
-        let [start, stop] = self.stopwatch;
-        self.context.record(start)?;
-        let launching = Instant::now();
-        let launched = plan.execute(handle, &pack);
-        let launch_ms = launching.elapsed().as_secs_f64() * 1e3;
-        // Even a refused execution can leave kernels running, and their fault outranks its status.
-        self.context.record(stop).and_then(|()| self.context.synchronize()).map_err(
-            |fault| match &launched {
-                Err(Failure { status: Some(status), .. }) => {
-                    Failure { message: format!("{}; cuDNN answered {status}", fault.message), ..fault }
-                }
-                _ => fault,
-            },
-        )?;
-        launched?;
-        let ms = self.context.elapsed_ms(start, stop)?;
-        Ok(Timing { ms, cold: launch_ms > 0.1 * ms })
+        self.launching(conv, tag, buffers, |meter, launch| meter.once(launch))
+    }
+
+    fn time(
+        &mut self,
+        conv: &Conv,
+        tag: &Tag,
+        buffers: &Buffers,
+        warm_up: Timing,
+        count: usize,
+    ) -> Result<Vec<f64>, Failure> {
+        self.launching(conv, tag, buffers, |meter, launch| meter.repeatedly(launch, warm_up.launch_ms, count))
     }
 
     fn fill(&mut self, span: Span, content: Content) -> Result<(), Failure> {
-        self.checker.fill(span, content)
+        match content {
+            _ if span.bytes == 0 => Ok(()),
+            Content::Poison => self.context.set_bytes(span, POISON),
+            Content::Zero => self.context.set_bytes(span, 0),
+            Content::Values(dtype, pattern) => self.checker.fill(span, dtype, pattern),
+            Content::Reals(dtype, reals) => self.meter.fill(span, dtype, reals),
+        }
     }
 
     fn count_changed(&mut self, spans: &[(Span, Content)]) -> Result<Vec<u64>, Failure> {
@@ -209,7 +261,16 @@ impl Device for Gpu {
         self.checker.compare(conv, data, result)
     }
 
+    fn sample(&mut self, conv: &Conv, reals: &[Reals; 2], result: Span) -> Result<Vec<Sampled>, Failure> {
+        self.meter.sample(conv, reals, result)
+    }
+
+    fn digest(&mut self, span: Span, dtype: Dtype) -> Result<u64, Failure> {
+        self.meter.digest(span, dtype)
+    }
+
     fn drop_reference(&mut self) {
+        self.meter.release();
         self.checker.release();
     }
 }

@@ -10,16 +10,21 @@ macro_rules! function_table {
 
         impl $table {
             fn find(library: &'static libloading::Library) -> anyhow::Result<$table> {
-                Ok($table {
-                    // SAFETY: the signatures are those of NVIDIA's headers, and the library stays loaded.
-                    $($name: *unsafe { library.get(stringify!($name)) }
-                        .map_err(|_| anyhow::anyhow!("it has no {}", stringify!($name)))?,)+
-                })
+                // SAFETY: the signatures are those of NVIDIA's headers.
+                Ok(unsafe { $table { $($name: super::symbols::function(library, stringify!($name))?,)+ } })
             }
         }
     };
 }
 pub(super) use function_table;
+
+/// # Safety
+/// `T` must be the function's type.
+pub unsafe fn function<T: Copy>(library: &'static libloading::Library, name: &str) -> anyhow::Result<T> {
+    // SAFETY: the caller vouches for the type, and the library stays loaded.
+    let found = unsafe { library.get::<T>(name) };
+    found.map(|function| *function).map_err(|_| anyhow::anyhow!("it has no {name}"))
+}
 
 /// The text in a buffer that C code has filled.
 pub fn text_in(buffer: &[u8]) -> String {

@@ -6,7 +6,7 @@ use proptest::test_runner::TestRunner;
 use super::*;
 use crate::case::testing::{case, small_case};
 use crate::case::{Case, Dtype, Operand, Pass};
-use crate::check::{FirstDifference, Pattern};
+use crate::check::{FirstDifference, Pattern, gemm::Gemm, reals};
 use crate::device::cpu::reference;
 use crate::device::element;
 
@@ -97,4 +97,30 @@ fn filling_matches_the_cpu_generator_past_two_to_the_32() {
     let spans = [(span, content), (Span::between(span.end() - 8, span.end()), Content::Poison)];
     assert_eq!(gpu.count_changed(&spans).unwrap(), [3, 2]);
     gpu.release(span);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn real_values_and_their_float64_reference_match_the_cpus() {
+    let mut gpu = gpu();
+    for (number, case) in cases().iter().enumerate().step_by(4) {
+        for &pass in Pass::ALL {
+            let conv = Conv::new(case, pass);
+            let (gemm, reals) = (Gemm::new(&conv), Reals::for_sources(&conv, number as u64));
+            let span = gpu.allocate(conv.bytes(conv.result())).unwrap();
+            gpu.fill(span, Content::Reals(conv.dtype, reals[0])).unwrap();
+            let (samples, digest) =
+                (gpu.sample(&conv, &reals, span).unwrap(), gpu.digest(span, conv.dtype).unwrap());
+            assert_eq!(gpu.sample(&conv, &reals, span).unwrap(), samples);
+            for (sample, Sampled { expected, got }) in (0..32).zip(samples) {
+                let (offset, wanted) = reals::reference_sample(&gemm, &reals, sample);
+                assert!((expected - wanted).abs() < 1e-12, "{pass} {}", case.brief_json());
+                assert_eq!(got, reals[0].value(offset as u64));
+            }
+            assert_eq!(gpu.digest(span, conv.dtype).unwrap(), digest);
+            gpu.fill(Span::between(span.end() - 1, span.end()), Content::Poison).unwrap();
+            assert_ne!(gpu.digest(span, conv.dtype).unwrap(), digest);
+            gpu.release(span);
+        }
+    }
 }

@@ -1,13 +1,16 @@
 //! Runs a layer as PyTorch would: its allocations, handles and choice of plan, in its order.
 
+mod graph;
+mod legacy;
+
 use std::collections::HashMap;
 
 use super::stage::{Stage, role};
 use crate::case::{Case, Conv, Operand, Pass};
 use crate::device::{Buffers, Content, Failure, Offer, Side, Span, fill_until_free};
-use crate::journal::{Attempt, Outcome, Step};
+use crate::journal::{Api, Attempt, Outcome, Step};
 use crate::torch::allocator::CachingAllocator;
-use crate::torch::{BENCHMARK_LIMIT, dispatch};
+use crate::torch::dispatch;
 
 struct Layer<'s, 'a> {
     stage: &'s mut Stage<'a>,
@@ -21,7 +24,9 @@ struct Layer<'s, 'a> {
 
 /// Stops at the first pass that would raise an exception.
 pub fn run(stage: &mut Stage, platform: Option<dispatch::Platform>) {
-    let notes = platform.map(|platform| dispatch::notes(&stage.job.case, platform)).unwrap_or_default();
+    let notes = platform
+        .map(|platform| dispatch::notes(&stage.job.case, stage.job.api, platform))
+        .unwrap_or_default();
     let case = dispatch::as_dispatched(&stage.job.case);
     let mut layer = Layer {
         stage,
@@ -63,23 +68,11 @@ impl Layer<'_, '_> {
         if pass != Pass::Fwd {
             self.stage.at(Step::Handle).use_handle(Side::Backward)?;
         }
-        self.stage.fill(&self.stage.sources(conv, &buffers))?;
-        self.stage.at(Step::Plan);
-        if self.case.benchmark {
-            let offers = self.stage.offers(&self.case, conv)?;
-            let ranked = self.benchmark(pass, conv, buffers, offers)?;
-            let chosen = self.first_that_runs(pass, conv, buffers, &ranked);
-            return Ok(chosen.unwrap_or_else(|| self.no_engine(pass, "FIND")));
+        self.stage.fastest_ms = None;
+        match self.stage.job.api {
+            Api::Graph => self.run_plan(pass, conv, buffers),
+            Api::Legacy => self.run_algorithm(pass, conv, buffers),
         }
-        for list in self.stage.policy.heuristics(&self.case) {
-            self.stage.begin(pass, None);
-            let mut offers = self.stage.at(Step::Plan).offers(conv, list)?;
-            offers.retain(|offer| self.stage.policy.accepts(&self.case, conv, offer));
-            if let Some(chosen) = self.first_that_runs(pass, conv, buffers, &offers) {
-                return Ok(chosen);
-            }
-        }
-        Ok(self.no_engine(pass, "GET"))
     }
 
     /// Forward's tensors and handle exist even when only a backward pass is asked for.
@@ -159,90 +152,28 @@ impl Layer<'_, '_> {
     }
 
     fn execute(&mut self, conv: &Conv, buffers: &Buffers, offer: &Offer) -> Result<Attempt, Failure> {
+        self.stage.fill(&self.stage.sources(conv, buffers))?;
         if self.stage.job.check {
             self.stage.fill(&[(buffers.tensor(conv.result()), Content::Poison)])?;
         }
         let timing = self.stage.at(Step::Execute).execute(conv, &offer.tag, buffers)?;
         let mut attempt = self.stage.attempt();
         self.stage.check_values(conv, buffers, &mut attempt)?;
-        attempt.time_ms = Some(self.stage.time(timing, conv, &offer.tag, buffers)?);
+        self.stage.measure(conv, offer, buffers, timing, &mut attempt)?;
         Ok(attempt)
     }
 
-    /// Times the first plans that run in one shared workspace, and returns them fastest first.
-    fn benchmark(
-        &mut self,
-        pass: Pass,
-        conv: &Conv,
-        buffers: Buffers,
-        offers: Vec<Offer>,
-    ) -> Result<Vec<Offer>, Failure> {
-        let mut plans = Vec::new();
-        for offer in offers {
-            self.stage.begin(pass, Some(&offer.tag));
-            let built = self.stage.at(Step::Plan).build(conv, &offer.tag);
-            match built.and_then(|bytes| self.stage.allow_workspace(bytes).map(|()| bytes)) {
-                Ok(bytes) => plans.push((offer, bytes)),
-                Err(failure) => self.swallow_unless_fault(failure, None)?,
-            }
-        }
-        let workspace = self.shared_workspace(plans.iter().map(|(_, bytes)| *bytes));
-        let mut timed = Vec::new();
-        for (offer, bytes) in plans {
-            if timed.len() == BENCHMARK_LIMIT {
-                break;
-            }
-            self.stage.begin(pass, Some(&offer.tag));
-            let buffers = Buffers { workspace: Span { bytes, ..workspace }, ..buffers };
-            let timing = if bytes > workspace.bytes {
-                self.stage.at(Step::Workspace);
-                Err(Failure::out_of_memory(bytes, workspace.bytes))
-            } else {
-                let device = self.stage.at(Step::Execute);
-                device
-                    .execute(conv, &offer.tag, &buffers)
-                    .and_then(|_| device.execute(conv, &offer.tag, &buffers))
-            };
-            match timing {
-                Ok(timing) => {
-                    self.swallow(Attempt {
-                        time_ms: Some(timing.ms),
-                        workspace_bytes: Some(bytes),
-                        ..self.stage.attempt()
-                    });
-                    timed.push((timing.ms, offer));
-                }
-                Err(failure) => self.swallow_unless_fault(failure, Some(bytes))?,
-            }
-        }
-        self.allocator.free(workspace);
-        self.allocator.empty_cache(self.stage.device);
-        timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(timed.into_iter().map(|(_, offer)| offer).collect())
-    }
-
-    /// The largest workspace that looks possible, halved until it really is.
-    fn shared_workspace(&mut self, sizes: impl Iterator<Item = u64>) -> Span {
-        let available = self.stage.device.free_bytes().max(self.allocator.largest_free_block());
-        let mut bytes = sizes.filter(|&bytes| bytes <= available).max().unwrap_or(0);
-        loop {
-            match self.allocator.allocate(self.stage.device, bytes) {
-                Ok(workspace) => return workspace,
-                Err(_) => bytes /= 2,
-            }
+    /// A measured run searches on real-valued data, as PyTorch does.
+    fn fill_for_a_search(&mut self, conv: &Conv, buffers: &Buffers) -> Result<(), Failure> {
+        match self.stage.job.measure {
+            true => self.stage.fill_with_reals(conv, buffers),
+            false => self.stage.fill(&self.stage.sources(conv, buffers)),
         }
     }
 
-    fn swallow_unless_fault(
-        &mut self,
-        failure: Failure,
-        workspace_bytes: Option<u64>,
-    ) -> Result<(), Failure> {
-        if failure.outcome == Outcome::Fault {
-            return Err(failure);
-        }
-        self.swallow(Attempt { workspace_bytes, ..self.stage.failed(failure) });
-        Ok(())
+    /// The largest workspace that looks possible.
+    fn available(&mut self) -> u64 {
+        self.stage.device.free_bytes().max(self.allocator.largest_free_block())
     }
 
     fn swallow(&mut self, attempt: Attempt) {
@@ -254,8 +185,8 @@ impl Layer<'_, '_> {
         self.stage.report(Attempt { swallowed: true, ..attempt });
     }
 
-    fn no_engine(&mut self, pass: Pass, search: &str) -> Attempt {
-        let mut message = format!("{search} was unable to find an engine to execute this computation");
+    fn no_engine(&mut self, pass: Pass, exception: &str) -> Attempt {
+        let mut message = exception.to_string();
         let mut attempt = Attempt { step: Some(Step::Plan), ..Attempt::new(pass, Outcome::Error) };
         if let Some(Attempt { engine: Some(engine), message: Some(reason), status, step, .. }) =
             self.setback.take()

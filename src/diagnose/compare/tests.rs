@@ -1,0 +1,117 @@
+//! Comparisons of invented runs.
+
+use super::*;
+use crate::case::Pass;
+use crate::case::testing::case;
+use crate::journal::{Api, Attempt, Measured};
+
+/// Each word is `ENGINE:OUTCOME` or `ENGINE:MS±SPREAD`. The first is PyTorch's default.
+fn trials(words: &str) -> Vec<Trial> {
+    let trial = |(place, word): (usize, &str)| {
+        let (engine, result) = word.split_once(':').unwrap();
+        let timing =
+            result.split_once('±').map(|(ms, spread)| (ms.parse().unwrap(), spread.parse().unwrap()));
+        let attempt = Attempt {
+            engine: Some(engine.into()),
+            check: Check::Exact,
+            reach: Some(if place == 0 { Reach::Default } else { Reach::Benchmark }),
+            time_ms: timing.map(|(ms, _)| ms),
+            measured: timing.map(|(_, spread)| Measured {
+                spread_ms: Some(spread),
+                error: Some(1e-7),
+                ..Measured::default()
+            }),
+            ..Attempt::new(Pass::Fwd, result.parse().unwrap_or(Outcome::Ok))
+        };
+        let case = case(r#"{"input":[1,1,4],"weight":[1,1,1]}"#);
+        Trial {
+            case,
+            operation: Pass::Fwd,
+            api: Api::Graph,
+            engines: "all".into(),
+            attempt,
+            limits: Default::default(),
+            repro: String::new(),
+        }
+    };
+    words.split_whitespace().enumerate().map(trial).collect()
+}
+
+fn side(trials: Vec<Trial>, is_whole: bool) -> Side {
+    let environment = r#"{"format":1,"host":"h","command":"c","seed":0,"device":{"kind":"gpu","name":"G"}}"#;
+    let mut side = Side::new(serde_json::from_str(environment).unwrap());
+    side.add(trials, is_whole);
+    side
+}
+
+fn told(before: &Side, after: &Side) -> String {
+    let line = |change: &Change| {
+        format!("{} {} {}", change.kind, change.engine.as_deref().unwrap_or("-"), change.reach)
+    };
+    compare(before, after, 0.1).1.iter().map(line).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn outcomes_are_compared_by_engine_and_for_the_pass_as_a_whole() {
+    let table = [
+        ("eng1:ok eng2:ok", "eng1:ok eng2:ok", ""),
+        ("eng1:ok eng2:ok", "eng1:wrong eng2:ok", "regression eng1 default"),
+        ("eng1:ok eng2_k1=1:ok", "eng1:ok eng2_k1=1:ok eng2_k1=2:fault", "regression eng2_k1=2 benchmark"),
+        ("eng1:ok eng2:wrong", "eng1:ok eng2:ok", "fix eng2 benchmark"),
+        ("eng1:ok eng2:wrong", "eng1:ok", "fix eng2 benchmark"),
+        ("eng1:ok", "eng1:ok eng9:error", "regression eng9 benchmark"),
+        ("eng1:ok eng2:wrong", "eng1:ok eng2:wrong", "unchanged eng2 benchmark"),
+        ("eng1:ok eng2:wrong", "eng1:ok eng7:wrong", "unchanged eng7 benchmark"),
+        ("eng1:ok eng2:error", "eng1:ok eng2:wrong", "regression eng2 benchmark"),
+        ("eng1:ok eng2:wrong", "eng2:wrong eng1:ok", "regression eng2 default, unchanged eng2 default"),
+        ("eng1:ok eng2:wrong", "eng1:ok eng2:skipped", "missing eng2 benchmark"),
+        ("eng1:ok eng2:ok", "eng1:ok eng2:timeout", "missing eng2 benchmark"),
+    ];
+    for (before, after, expected) in table {
+        assert_eq!(
+            told(&side(trials(before), true), &side(trials(after), true)),
+            expected,
+            "{before} to {after}"
+        );
+    }
+}
+
+#[test]
+fn what_the_second_run_never_reached_is_neither_passed_nor_fixed() {
+    let before = side(trials("eng1:ok eng2:wrong"), true);
+    assert_eq!(told(&before, &side(Vec::new(), true)), "missing - default");
+    assert_eq!(told(&before, &side(trials("eng1:ok"), false)), "missing - default");
+    let as_torch = trials("eng1:ok").into_iter().map(|trial| Trial { engines: "torch".into(), ..trial });
+    assert_eq!(told(&before, &side(as_torch.collect(), true)), "missing - default");
+}
+
+#[test]
+fn a_slowdown_is_beyond_both_the_threshold_and_the_noise() {
+    let table = [
+        ("eng1:1±0.001", "eng1:1.09±0.001", ""),
+        ("eng1:1±0.001", "eng1:1.11±0.001", "slower eng1 default"),
+        ("eng1:1±0.05", "eng1:1.25±0.05", ""),
+        ("eng1:0.004±0", "eng1:0.006±0", ""),
+        ("eng1:2±0", "eng3:1±0", "faster eng3 default, choice eng3 default"),
+        ("eng1:2±0 eng2:1±0", "eng1:2±0 eng2:1.5±0", "slower eng2 benchmark"),
+        ("eng1:2±0 eng2:1±0 eng3:1.01±0", "eng1:2±0 eng2:1.01±0 eng3:1±0", ""),
+    ];
+    for (before, after, expected) in table {
+        assert_eq!(
+            told(&side(trials(before), true), &side(trials(after), true)),
+            expected,
+            "{before} to {after}"
+        );
+    }
+}
+
+#[test]
+fn lost_precision_and_a_grown_workspace_show() {
+    let (mut before, mut after) = (trials("eng1:1±0 eng2:2±0"), trials("eng1:1±0 eng2:2±0"));
+    (before[0].attempt.workspace_bytes, after[0].attempt.workspace_bytes) = (Some(0), Some(1 << 30));
+    after[1].attempt.measured.as_mut().unwrap().error = Some(3e-4);
+    assert_eq!(
+        told(&side(before, true), &side(after, true)),
+        "precision eng2 benchmark, memory eng1 default"
+    );
+}

@@ -1,0 +1,268 @@
+//! What the words of a report show, by the kinds of evidence in `signs.toml`.
+
+use std::sync::LazyLock;
+
+use regex::{Regex, RegexBuilder};
+use serde::Deserialize;
+
+use crate::case::{Case, Pass, Report};
+use crate::import::facts;
+use crate::import::scan::pattern;
+use crate::journal::{Attempt, Cause, Outcome};
+
+/// This many halvings in a row, down to less than 1, are no longer a scaler finding its level.
+const ENDLESS_FALL: usize = 4;
+const QUOTE_CHARS: usize = 60;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sign {
+    pub id: String,
+    pattern: String,
+    #[serde(default)]
+    prose: bool,
+    pub cause: Cause,
+    pub weight: u32,
+    pub meaning: String,
+    pub fix: Option<String>,
+    pub next: Option<String>,
+}
+
+static SIGNS: LazyLock<Vec<(Sign, Regex)>> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct File {
+        sign: Vec<Sign>,
+    }
+    let file: File = toml::from_str(include_str!("signs.toml")).expect("the tests read signs.toml");
+    let compile = |sign: Sign| {
+        let regex = RegexBuilder::new(&sign.pattern).case_insensitive(true).multi_line(true).build();
+        (sign, regex.expect("the tests compile every pattern"))
+    };
+    file.sign.into_iter().map(compile).collect()
+});
+
+/// All that is known of the reporter's failure.
+#[derive(Default)]
+pub struct Account {
+    /// Each with the words that show it.
+    pub signs: Vec<(&'static Sign, String)>,
+    /// The first cuDNN status, or else the first CUDA error.
+    pub status: Option<String>,
+    pub in_backward: Option<bool>,
+    pub pytorch: Option<(u32, u32)>,
+    pub cudnn: Option<String>,
+    pub gpu: Option<String>,
+    /// A built-in suite of a model that the text names.
+    pub suite: Option<&'static str>,
+}
+
+impl Account {
+    /// A case's own `report` and `reported` count as part of the text.
+    pub fn read(text: &str, case: Option<&Case>) -> Account {
+        let report = case.and_then(|case| case.report.clone()).unwrap_or_default();
+        let remarks = [case.and_then(|case| case.reported.as_deref()), report.status.as_deref(), Some(text)];
+        let text = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
+        let Report { cudnn, gpu, .. } = facts::environment(&text);
+        Account {
+            signs: SIGNS
+                .iter()
+                .filter_map(|(sign, regex)| Some((sign, quote(sign, regex, &text)?)))
+                .collect(),
+            status: report.status.or_else(|| status(&text)),
+            in_backward: report.pass.map(|pass| pass != Pass::Fwd).or_else(|| in_backward(&text)),
+            pytorch: pytorch_version(&text),
+            cudnn: report.cudnn.or(cudnn),
+            gpu: report.gpu.or(gpu),
+            suite: suite(&text),
+        }
+    }
+
+    pub fn shows(&self, id: &str) -> bool {
+        self.signs.iter().any(|(sign, _)| sign.id == id)
+    }
+
+    pub fn names_a_failure(&self) -> bool {
+        self.status.is_some() || self.says_no_engine() || self.shows("out-of-memory")
+    }
+
+    fn says_no_engine(&self) -> bool {
+        self.shows("no-engine") || self.shows("find")
+    }
+
+    /// Whether a failure here has the reported status, on the reported side.
+    pub fn agrees_with(&self, attempt: &Attempt) -> bool {
+        let ours = attempt.status.as_deref().unwrap_or_default();
+        let found_none = attempt.engine.is_none()
+            && attempt.message.as_ref().is_some_and(|text| text.contains("nable to find"));
+        let same_error = match &self.status {
+            Some(theirs) => !ours.is_empty() && (ours.starts_with(theirs) || theirs.starts_with(ours)),
+            // PyTorch's search swallows a fault, and then finds no engine.
+            None if self.says_no_engine() => found_none || attempt.outcome == Outcome::Fault,
+            None => self.shows("out-of-memory") && attempt.outcome == Outcome::Oom,
+        };
+        // A fault is reported late, so its side says nothing.
+        same_error
+            && (attempt.outcome == Outcome::Fault
+                || self.in_backward.is_none_or(|side| side == (attempt.pass != Pass::Fwd)))
+    }
+
+    /// The reporter's software, if it is from before cuDNN 9.
+    pub fn old_software(&self) -> Option<String> {
+        let cudnn = self
+            .cudnn
+            .as_ref()
+            .filter(|version| version.split('.').next().and_then(|major| major.parse().ok()) < Some(9u32));
+        match (self.pytorch, cudnn) {
+            (Some((major, minor)), Some(cudnn)) => {
+                Some(format!("PyTorch {major}.{minor} with cuDNN {cudnn}"))
+            }
+            (None, Some(cudnn)) => Some(format!("cuDNN {cudnn}")),
+            (Some((major, minor)), None) if (major, minor) < (2, 4) && self.cudnn.is_none() => {
+                Some(format!("PyTorch {major}.{minor}, which came with cuDNN 8 or older"))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn quote(sign: &Sign, regex: &Regex, text: &str) -> Option<String> {
+    let negation =
+        pattern!(r"(?i)(?:\bnot|n['’]t|\bno|\bnever|\bwithout|\bruled? out|\bif)(?: +[\w-]+){0,3} *$");
+    let is_denied = |start: usize| {
+        let before = &text[..start];
+        sign.prose
+            && negation.is_match(&before[before.char_indices().rev().nth(60).map_or(0, |(at, _)| at)..])
+    };
+    let found = regex.find_iter(text).find(|found| !is_denied(found.start()));
+    let quoted = found.map(|found| match found.as_str().char_indices().nth(QUOTE_CHARS) {
+        Some((end, _)) => format!("\"{}…\"", &found.as_str()[..end]),
+        None => format!("\"{}\"", found.as_str().trim()),
+    });
+    quoted.or_else(|| falling_scale(text).filter(|_| sign.id == "loss-scale"))
+}
+
+/// A few skipped steps are how a loss scale is meant to work, so this looks at the numbers.
+fn falling_scale(text: &str) -> Option<String> {
+    let scale = pattern!(r"(?i)(?:loss[ _]scale|reducing)[a-z ]{0,12}[ :=]+([0-9][0-9.]*(?:e-?[0-9]+)?)");
+    let scales: Vec<f64> =
+        scale.captures_iter(text).filter_map(|found| found[1].trim_end_matches('.').parse().ok()).collect();
+    let fall =
+        scales.chunk_by(|a, b| b < a).find(|fall| fall.len() > ENDLESS_FALL && fall[fall.len() - 1] < 1.0)?;
+    Some(format!("{} falls in a row, to {:.0e}", fall.len() - 1, fall[fall.len() - 1]))
+}
+
+fn status(text: &str) -> Option<String> {
+    // People often leave out the prefix.
+    let bare = pattern!(
+        r"\b(INTERNAL_ERROR|EXECUTION_FAILED|NOT_SUPPORTED|NOT_INITIALIZED|BAD_PARAM|MAPPING_ERROR|ALLOC_FAILED)\b"
+    );
+    let dense: String = bare.replace_all(text, "CUDNN_STATUS_$1").split_whitespace().collect();
+    let statuses: Vec<&str> = facts::statuses(&dense).map(|(_, name)| name).collect();
+    statuses.iter().find(|name| name.starts_with("CUDNN")).or(statuses.first()).map(|name| name.to_string())
+}
+
+/// By the frames above the first error. PyTorch's snippet calls `backward` whatever failed.
+fn in_backward(text: &str) -> Option<bool> {
+    let error = pattern!(r"(?i)(?:Runtime|Accelerator|OutOfMemory)Error:").find(text)?;
+    let frame = pattern!(r"in (backward|_engine_run_backward|_?(?:conv\w*_)?forward)\b");
+    frame.captures_iter(&text[..error.start()]).last().map(|found| found[1].ends_with("backward"))
+}
+
+fn pytorch_version(text: &str) -> Option<(u32, u32)> {
+    let version = pattern!(
+        r"(?i)\b(?:py)?torch(?: version)?[ :=v-]{0,3}([012])\.([0-9]{1,2})\b|\b([012])\.([0-9]{1,2})\.[0-9]\+cu[0-9]"
+    );
+    let (_, [major, minor]) = version.captures(text)?.extract();
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}
+
+fn suite(text: &str) -> Option<&'static str> {
+    let plain: String = text.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
+    let models = [
+        ("densenet161", "densenet161-1024"),
+        ("regnety32gf", "regnety-32gf"),
+        ("pix2pixhd", "pix2pixhd"),
+        ("unet3d", "unet3d"),
+        ("3dunet", "unet3d"),
+    ];
+    models.into_iter().find(|(model, _)| plain.contains(model)).map(|(_, suite)| suite)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ids(text: &str) -> Vec<&'static str> {
+        Account::read(text, None).signs.iter().map(|(sign, _)| sign.id.as_str()).collect()
+    }
+
+    #[test]
+    fn each_kind_of_evidence_is_recognised() {
+        let table = [
+            ("loss-scale", "the loss scale keeps dropping"),
+            ("nan-loss", "step 12 loss: nan"),
+            ("power-off", "the whole workstation suddenly powers off during training"),
+            ("hardware-error", "NVRM: Xid (PCI:0000:3b:00): 79, pid=1"),
+            ("old-driver", "CUDA driver version is insufficient for CUDA runtime version"),
+            ("driver-mismatch", "Failed to initialize NVML: Driver/library version mismatch"),
+            ("wrong-architecture", "no kernel image is available for execution on the device"),
+            ("mixed-libraries", "Could not load library libcudnn_cnn_train.so.8"),
+            ("device-assert", "CUDA error: device-side assert triggered"),
+            ("bad-arguments", "cuDNN error: CUDNN_STATUS_BAD_PARAM"),
+            ("illegal-access", "an illegal memory access was encountered"),
+            ("benchmark-only", "it crashes only with cudnn.benchmark=True"),
+            ("benchmark-only", "With benchmark = False everything works"),
+            ("find", "FIND was unable to find an engine to execute this computation"),
+            ("other-gpus-work", "it works fine on another machine"),
+            ("index-limit", "Expected canUse32BitIndexMath(input) to be true"),
+            ("not-supported", "cuDNN error: CUDNN_STATUS_NOT_SUPPORTED."),
+            ("out-of-memory", "torch.OutOfMemoryError: CUDA out of memory."),
+            ("no-engine", "GET was unable to find an engine to execute this computation"),
+            ("memory-held", "my Jupyter kernel keeps its memory"),
+            ("smaller-works", "Halving the batch size makes it go away, it works"),
+            ("not-initialized", "cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"),
+        ];
+        for (id, text) in table {
+            assert_eq!(ids(text), [id], "{text}");
+        }
+        assert!(SIGNS.iter().all(|(sign, _)| table.iter().any(|(id, _)| *id == sign.id)));
+    }
+
+    #[test]
+    fn denials_and_ordinary_output_are_no_evidence() {
+        for text in [
+            "It is not running out of memory, and I see no illegal memory access.",
+            "torch.backends.cudnn.benchmark = False\nnet = net.cuda()\nIt works on small inputs",
+            "I restarted the machine and rebooted twice",
+            "NVRM: Xid (PCI:0000:3b:00): 31, pid=79",
+            "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.",
+        ] {
+            assert_eq!(ids(text), [""; 0], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_loss_scale_may_settle_but_not_fall_without_end() {
+        let log = |halvings| -> String {
+            (0..halvings)
+                .map(|step| {
+                    format!("Skipping step, reducing loss scale to {:?}\n", 32768.0 / 2f64.powi(step))
+                })
+                .collect()
+        };
+        assert_eq!(ids(&log(8)), [""; 0]);
+        assert_eq!(ids(&log(40)), ["loss-scale"]);
+    }
+
+    #[test]
+    fn the_side_comes_from_the_frames_and_not_from_the_snippet() {
+        let side = |frame| {
+            let text =
+                format!("File \"a.py\", line 3, in {frame}\nRuntimeError: INTERNAL_ERROR\nout.backward(x)");
+            let account = Account::read(&text, None);
+            assert_eq!(account.status.as_deref(), Some("CUDNN_STATUS_INTERNAL_ERROR"));
+            account.in_backward
+        };
+        assert_eq!(["_conv_forward", "backward", "<module>"].map(side), [Some(false), Some(true), None]);
+    }
+}

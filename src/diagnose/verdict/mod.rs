@@ -1,0 +1,252 @@
+//! Weighs what a report says and what was run, and concludes no more than that shows.
+
+mod clues;
+pub mod runs;
+
+use std::cmp::Reverse;
+
+use super::limits;
+use super::signs::Account;
+use crate::case::Case;
+use crate::journal::{Api, Cause, Check, Class, DeviceKind, Fix, Outcome, Ran, Reproduced, Verdict};
+use crate::render::words;
+use crate::text::{bytes, counted};
+use clues::{CANDIDATE, Clue, SHOWN, SIGN};
+use runs::{Runs, Tried};
+
+/// A verdict has to fit on a screen.
+const CLUES_OF_A_CAUSE: usize = 3;
+const MAX_FIXES: usize = 6;
+const CAPTURE: &str = "convprobe capture --cases model.jsonl -- python train.py";
+
+/// From the words alone, and the shape if there is one. `reason` says why nothing ran.
+pub fn unrun(account: &Account, case: Option<&Case>, reason: &str) -> Verdict {
+    let mut clues = clues::in_words(account);
+    clues.extend(case.map(clues::in_shape).unwrap_or_default());
+    clues.extend(clues::in_status(account).filter(|_| clues.iter().all(|clue| clue.cause != Cause::Memory)));
+    let mut verdict = weigh(clues, account, Reproduced::NotRun);
+    verdict.summary = format!("Nothing was run: {reason}. This rests on the report's words alone.");
+    if case.is_none() {
+        verdict.next.insert(0, CAPTURE.into());
+        verdict.next.insert(1, "convprobe replay model.jsonl".into());
+        verdict.next.extend(account.suite.map(|suite| format!("convprobe run {suite} --engines all")));
+    }
+    verdict.fixes.truncate(MAX_FIXES);
+    Verdict { case: case.cloned(), ..verdict }
+}
+
+fn gather(runs: &Runs, account: &Account) -> Vec<Clue> {
+    let mut clues = clues::in_words(account);
+    clues.extend(clues::in_engines(runs, account));
+    let by_size = clues::in_sizes(runs);
+    // A healthy layer that nobody complained of needs no suspects.
+    if account.names_a_failure() || runs.failure().is_some() {
+        let is_repeated = |clue: &Clue| by_size.is_some() && clue.cause == Cause::Limit;
+        clues.extend(clues::in_shape(&runs.case).into_iter().filter(|clue| !is_repeated(clue)));
+    }
+    clues.extend(by_size);
+    let has_other_sign = clues.iter().any(|clue| clue.cause != Cause::Memory && clue.weight >= SIGN);
+    clues.extend(clues::in_memory(runs, account, has_other_sign));
+    clues
+}
+
+/// Whether the runs so far make memory the leading cause.
+pub fn leads_with_memory(runs: &Runs, account: &Account) -> bool {
+    ranked(&gather(runs, account)).first() == Some(&Cause::Memory)
+}
+
+pub fn conclude(runs: &Runs, account: &Account) -> Verdict {
+    let by_pressure =
+        clues::alike_under_pressure(runs, account).is_some() && leads_with_memory(runs, account);
+    let reproduced = match runs.failure() {
+        Some(failure) if !account.names_a_failure() || account.agrees_with(&failure.attempt) => {
+            Reproduced::Yes
+        }
+        Some(_) => Reproduced::Differently,
+        None if by_pressure => Reproduced::UnderPressure,
+        None => Reproduced::No,
+    };
+    let mut verdict = weigh(gather(runs, account), account, reproduced);
+    let mut fixes = verified(runs);
+    // Advice that was tried and failed is no advice, and one that passed is already listed.
+    let was_tried = |fix: &Fix| runs.tried.iter().any(|tried| tried.remedy.text == fix.text);
+    let room = if fixes.is_empty() { MAX_FIXES } else { 1 };
+    let untried: Vec<Fix> = verdict.fixes.drain(..).filter(|fix| !was_tried(fix)).take(room).collect();
+    keep_the_cheapest_of_each_kind(&mut fixes, MAX_FIXES - untried.len());
+    verdict.fixes = fixes.into_iter().map(|(_, fix)| fix).chain(untried).collect();
+    Verdict {
+        case: Some(runs.case.clone()),
+        summary: summary(runs, account),
+        needed_bytes: runs.needed,
+        caveats: caveats(runs, account),
+        ..verdict
+    }
+}
+
+/// Each cause by its strongest clue, then by all of them together.
+fn ranked(clues: &[Clue]) -> Vec<Cause> {
+    let weights = |cause: Cause| clues.iter().filter(move |clue| clue.cause == cause).map(|clue| clue.weight);
+    let strongest = |cause: Cause| weights(cause).max().unwrap_or(0);
+    let has_other_sign = clues.iter().any(|clue| clue.cause != Cause::Memory && clue.weight >= SIGN);
+    // Any layer fails on a full card, so memory yields to any real sign unless it was shown here.
+    let yields = |cause: Cause| cause == Cause::Memory && has_other_sign && strongest(cause) < SHOWN;
+    let mut causes: Vec<Cause> = Cause::ALL.iter().copied().filter(|&cause| strongest(cause) > 0).collect();
+    causes.sort_by_key(|&cause| {
+        let weight = if yields(cause) { strongest(cause).min(CANDIDATE) } else { strongest(cause) };
+        Reverse((weight, weights(cause).sum::<u32>()))
+    });
+    if causes.first().is_none_or(|&first| strongest(first) < CANDIDATE) {
+        causes.insert(0, Cause::Unknown);
+    }
+    causes
+}
+
+fn weigh(mut clues: Vec<Clue>, account: &Account, reproduced: Reproduced) -> Verdict {
+    let mut causes = ranked(&clues);
+    if reproduced == Reproduced::No && clues.is_empty() && !account.names_a_failure() {
+        causes.clear();
+    }
+    clues.sort_by_key(|clue| (causes.iter().position(|&cause| cause == clue.cause), Reverse(clue.weight)));
+    let shown =
+        clues.chunk_by(|a, b| a.cause == b.cause).flat_map(|alike| alike.iter().take(CLUES_OF_A_CAUSE));
+    let advice = distinct(clues.iter().filter_map(|clue| clue.fix.clone()));
+    Verdict {
+        case: None,
+        reproduced,
+        summary: String::new(),
+        evidence: shown.map(|clue| format!("{}: {}", clue.cause, clue.text)).collect(),
+        causes,
+        fixes: advice.into_iter().map(|text| Fix { text, ..Fix::default() }).collect(),
+        needed_bytes: None,
+        caveats: Vec::new(),
+        next: distinct(account.signs.iter().filter_map(|(sign, _)| sign.next.clone())),
+    }
+}
+
+fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
+    let mut kept = Vec::new();
+    for text in texts {
+        if !kept.contains(&text) {
+            kept.push(text);
+        }
+    }
+    kept
+}
+
+/// The remedies that passed where the original failed, cheapest first.
+fn verified(runs: &Runs) -> Vec<(&Tried, Fix)> {
+    let Some(original) = runs.original.as_ref().and_then(Ran::failure) else { return Vec::new() };
+    let work = |case: &Case| limits::cost(case).forward.flops as f64;
+    let fix = |tried: &Tried| Fix {
+        text: tried.remedy.text.clone(),
+        // A wrong result is cured only by a right one.
+        verified: tried.ran.point.checked || original.attempt.outcome != Outcome::Wrong,
+        time_ratio: tried
+            .ran
+            .point
+            .time_ms
+            .zip(runs.baseline_ms().filter(|&ms| ms > 0.0))
+            .map(|(ms, baseline)| ms / baseline * work(&runs.case) / work(&tried.remedy.case)),
+        repro: Some(tried.ran.point.repro.clone()),
+        file: tried.file.clone(),
+    };
+    let mut fixes: Vec<(&Tried, Fix)> =
+        runs.tried.iter().filter(|tried| tried.ran.works()).map(|tried| (tried, fix(tried))).collect();
+    let ratio = |fix: &Fix| fix.time_ratio.unwrap_or(f64::MAX);
+    fixes.sort_by(|a, b| a.0.remedy.price.cmp(&b.0.remedy.price).then(ratio(&a.1).total_cmp(&ratio(&b.1))));
+    fixes
+}
+
+/// Drops the dearest fixes that only repeat a kind of cost, but never an errata file.
+fn keep_the_cheapest_of_each_kind(fixes: &mut Vec<(&Tried, Fix)>, room: usize) {
+    while fixes.len() > room {
+        let repeats = |&at: &usize| {
+            fixes[at].1.file.is_none() && fixes[at - 1].0.remedy.price == fixes[at].0.remedy.price
+        };
+        fixes.remove((1..fixes.len()).rfind(repeats).unwrap_or(fixes.len() - 1));
+    }
+}
+
+fn summary(runs: &Runs, account: &Account) -> String {
+    let on = |api| if api == Api::Legacy { "the legacy API" } else { "the graph API" };
+    if let Some(failure) = runs.failure() {
+        let engine = failure.attempt.engine.as_ref().map(|engine| format!(" ({engine})")).unwrap_or_default();
+        let mut text = format!(
+            "It fails as given, on {}: {}{engine}.",
+            on(failure.api),
+            words::class(&Class::of(&failure.attempt))
+        );
+        if !account.agrees_with(&failure.attempt) {
+            text.extend(account.status.iter().map(|status| format!(" The report has {status}.")));
+        }
+        return text;
+    }
+    let apis = distinct(runs.as_given.iter().map(|ran| on(ran.api()).to_string())).join(" and ");
+    let mut text = format!("It passes as given, on {apis}");
+    let attempts = || runs.every_engine.iter().flat_map(|ran| &ran.trials).map(|trial| &trial.attempt);
+    let passed = attempts().filter(|attempt| attempt.is_success() && attempt.check != Check::None).count();
+    let others = attempts()
+        .filter(|attempt| attempt.outcome != Outcome::Unsupported && attempt.engine.is_some())
+        .count()
+        - passed;
+    text += &match (passed, others) {
+        (0, _) => ".".into(),
+        (_, 0) => format!(", and on every engine here ({}).", counted(passed, "configuration")),
+        _ => format!(", and on {passed} of {} engine configurations.", passed + others),
+    };
+    text.extend(
+        clues::alike_under_pressure(runs, account)
+            .filter(|_| leads_with_memory(runs, account))
+            .map(|trial| format!(" On a nearly full card: {}.", words::class(&Class::of(&trial.attempt)))),
+    );
+    text
+}
+
+fn caveats(runs: &Runs, account: &Account) -> Vec<String> {
+    let mut caveats = runs.skipped.clone();
+    let platform = &runs.platform;
+    if platform.device.kind == DeviceKind::Cpu {
+        caveats.push("This ran on convprobe's CPU device, which says nothing about cuDNN.".into());
+    } else if runs.failure().is_none() {
+        let cudnn = platform.cudnn.as_ref().map_or("", |cudnn| &cudnn.version);
+        let software =
+            account.cudnn.as_ref().map(|version| format!("cuDNN {version}")).or(account.old_software());
+        let theirs = match (&account.gpu, software) {
+            (None, None) => "The report names neither".into(),
+            (gpu, software) => format!(
+                "The report has {} and {}",
+                gpu.as_deref().unwrap_or("an unnamed GPU"),
+                software.as_deref().unwrap_or("an unnamed cuDNN")
+            ),
+        };
+        caveats.push(format!("A pass on {} with cuDNN {cudnn} does not clear another GPU or cuDNN, which has other engines. {theirs}.", platform.device.name));
+    }
+    if let Some(memory) = runs.original.as_ref().and_then(Ran::failure).and_then(|trial| trial.limits.memory)
+    {
+        caveats.push(format!(
+            "The fixes were tried on this layer alone with {} free, where it fails unchanged.",
+            bytes(memory)
+        ));
+    }
+    let useless: Vec<&str> = runs
+        .tried
+        .iter()
+        .filter(|tried| !tried.ran.works())
+        .map(|tried| tried.remedy.name.as_str())
+        .collect();
+    caveats.extend((!useless.is_empty()).then(|| format!("Tried, and no help: {}.", useless.join(", "))));
+    if runs.tried.iter().any(|tried| tried.file.is_some() && tried.ran.works()) {
+        caveats.push(
+            "An errata file blocks its engines for every layer, and its numbers hold for this cuDNN only."
+                .into(),
+        );
+    }
+    let notes = runs.as_given.iter().flat_map(|ran| &ran.trials).flat_map(|trial| &trial.attempt.notes);
+    caveats.extend(distinct(
+        notes.filter(|note| note.starts_with("PyTorch would not")).map(|note| format!("{note}.")),
+    ));
+    caveats
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,94 @@
+//! What `replay` ran on one case.
+
+use crate::case::Case;
+use crate::diagnose::remedies::Remedy;
+use crate::journal::{Api, Attempt, Outcome, Platform, Ran, Step, Trial};
+
+pub struct Runs {
+    pub case: Case,
+    pub platform: Platform,
+    /// As PyTorch would run it on each interface, the reported one first; then the engine that the
+    /// report names.
+    pub as_given: Vec<Ran>,
+    pub every_engine: Vec<Ran>,
+    /// Why a stage was left out or cut short.
+    pub skipped: Vec<String>,
+    /// With more and more memory left free, until the layer ran.
+    pub squeezed: Vec<Ran>,
+    /// The free memory with which a fresh process ran it.
+    pub needed: Option<u64>,
+    /// The failure that the remedies were tried against, once it had happened twice.
+    pub original: Option<Ran>,
+    pub tried: Vec<Tried>,
+}
+
+pub struct Tried {
+    pub remedy: Remedy,
+    pub ran: Ran,
+    /// The errata file that it ran with.
+    pub file: Option<String>,
+}
+
+impl Ran {
+    pub fn works(&self) -> bool {
+        self.point.class.outcome == Outcome::Ok
+    }
+
+    /// The first of its worst trials that count, if any failed.
+    pub fn failure(&self) -> Option<&Trial> {
+        self.trials
+            .iter()
+            .rev()
+            .filter(|trial| trial.attempt.is_failure())
+            .max_by_key(|trial| trial.attempt.outcome)
+    }
+
+    pub fn api(&self) -> Api {
+        self.trials.first().map_or(Api::Graph, |trial| trial.api)
+    }
+}
+
+/// A failure that is the engine's own: neither a lack of memory nor of patience.
+fn is_defect(attempt: &Attempt) -> bool {
+    attempt.outcome >= Outcome::Error && attempt.engine.is_some() && attempt.step != Some(Step::Workspace)
+}
+
+impl Runs {
+    pub fn new(case: Case, platform: Platform, as_given: Vec<Ran>) -> Runs {
+        Runs {
+            case,
+            platform,
+            as_given,
+            every_engine: Vec::new(),
+            skipped: Vec::new(),
+            squeezed: Vec::new(),
+            needed: None,
+            original: None,
+            tried: Vec::new(),
+        }
+    }
+
+    pub fn failure(&self) -> Option<&Trial> {
+        self.as_given.iter().find_map(Ran::failure)
+    }
+
+    /// The failures of engines that ran alone, or as PyTorch's choice with memory to spare.
+    pub fn defects(&self) -> impl Iterator<Item = &Trial> {
+        let trials = self.every_engine.iter().chain(&self.as_given).flat_map(|ran| &ran.trials);
+        trials.filter(|trial| {
+            trial.attempt.is_failure() && is_defect(&trial.attempt) && !trial.limits.fill_the_card()
+        })
+    }
+
+    /// The time of all passes with nothing changed: PyTorch's, or that of the fastest engines that work.
+    pub fn baseline_ms(&self) -> Option<f64> {
+        let fastest = |&pass| {
+            let attempts = self.every_engine.iter().flat_map(|ran| &ran.trials).map(|trial| &trial.attempt);
+            attempts
+                .filter(|attempt| attempt.pass == pass && attempt.is_success())
+                .filter_map(|attempt| attempt.time_ms)
+                .min_by(f64::total_cmp)
+        };
+        self.as_given.first()?.point.time_ms.or_else(|| self.case.passes.iter().map(fastest).sum())
+    }
+}

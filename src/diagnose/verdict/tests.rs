@@ -1,0 +1,157 @@
+//! Verdicts on invented runs.
+
+use super::*;
+use crate::case::Pass;
+use crate::case::axis::Limits;
+use crate::case::testing::case;
+use crate::diagnose::remedies;
+use crate::journal::{Attempt, Platform, Point, Step, Trial};
+
+const LAYER: &str = r#"{"input":[28,64,10,10],"weight":[64,64,1,1],"benchmark":true}"#;
+const INTERNAL: &str = "CUDNN_STATUS_INTERNAL_ERROR";
+const BACKWARD: &str =
+    "File \"t.py\", line 9, in backward\nRuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR\n";
+
+fn ran(attempt: Attempt, free: Option<u64>) -> Ran {
+    let class = if attempt.is_failure() { Class::of(&attempt) } else { Class::plain(Outcome::Ok) };
+    let mut point: Point =
+        serde_json::from_str(r#"{"id":"","outcome":"ok","repro":"r","time_ms":1,"checked":true}"#).unwrap();
+    point.class = class;
+    let limits = Limits { free, ..Limits::default() };
+    let trial = Trial {
+        case: case(LAYER),
+        operation: attempt.pass,
+        api: Api::Graph,
+        engines: String::new(),
+        attempt,
+        limits,
+        repro: String::new(),
+    };
+    Ran { point, trials: vec![trial] }
+}
+
+fn passing() -> Ran {
+    ran(
+        Attempt { engine: Some("eng1".into()), check: Check::Exact, ..Attempt::new(Pass::Fwd, Outcome::Ok) },
+        None,
+    )
+}
+
+fn faulting() -> Ran {
+    let (engine, status) = (Some("eng45_k2=1".into()), Some("CUDA_ERROR_ILLEGAL_ADDRESS".into()));
+    ran(Attempt { engine, status, ..Attempt::new(Pass::Fwd, Outcome::Fault) }, None)
+}
+
+fn runs(json: &str, as_given: Ran) -> Runs {
+    let platform: Platform = serde_json::from_str(
+        r#"{"device":{"kind":"gpu","name":"H100"},"cudnn":{"version":"9.19.0","path":""}}"#,
+    )
+    .unwrap();
+    Runs { every_engine: vec![as_given.clone()], ..Runs::new(case(json), platform, vec![as_given]) }
+}
+
+/// A healthy layer, which like any other fails in `pass` on a full card.
+fn healthy(json: &str, pass: Pass) -> Runs {
+    let attempt = Attempt {
+        status: Some(INTERNAL.into()),
+        step: Some(Step::Handle),
+        ..Attempt::new(pass, Outcome::Error)
+    };
+    Runs { squeezed: vec![ran(attempt, Some(14 << 20))], ..runs(json, passing()) }
+}
+
+fn judged(runs: &Runs, text: &str) -> Verdict {
+    conclude(runs, &Account::read(text, Some(&runs.case)))
+}
+
+#[test]
+fn memory_leads_only_when_the_report_agrees() {
+    let verdict = judged(&healthy(LAYER, Pass::Dgrad), BACKWARD);
+    assert_eq!((verdict.reproduced, verdict.causes[0]), (Reproduced::UnderPressure, Cause::Memory));
+    let disagreeing = [
+        (Pass::Fwd, BACKWARD.to_string()),
+        (Pass::Dgrad, BACKWARD.replace("INTERNAL_ERROR", "EXECUTION_FAILED")),
+        (Pass::Dgrad, format!("{BACKWARD}CUDA error: an illegal memory access was encountered")),
+        (Pass::Dgrad, format!("{BACKWARD}Once it ran out of memory, and then the machine powered off")),
+        (Pass::Dgrad, String::new()),
+    ];
+    for (pass, text) in disagreeing {
+        let verdict = judged(&healthy(LAYER, pass), &text);
+        assert_eq!(verdict.reproduced, Reproduced::No, "{text}");
+        assert_ne!(verdict.causes.first(), Some(&Cause::Memory), "{text}");
+    }
+}
+
+#[test]
+fn a_pass_here_names_what_differs_and_verifies_nothing() {
+    let dilated = r#"{"input":[1,8,1,9000],"weight":[8,8,1,3],"dilation":[1,4000]}"#;
+    let verdict = judged(
+        &healthy(dilated, Pass::Dgrad),
+        &format!("RTX 3090, pytorch 1.9.0\n{BACKWARD}illegal memory access"),
+    );
+    assert_eq!(verdict.causes, [Cause::Engine, Cause::Limit, Cause::Memory]);
+    assert!(verdict.summary.contains("on every engine here"));
+    assert!(verdict.evidence.iter().any(|line| line.starts_with("limit: dilation 4000")));
+    assert!(
+        verdict.caveats[0].contains("H100 with cuDNN 9.19.0")
+            && verdict.caveats[0].contains("RTX 3090 and PyTorch 1.9")
+    );
+    assert!(!verdict.fixes.is_empty() && verdict.fixes.iter().all(|fix| !fix.verified));
+}
+
+fn with_remedies(mut runs: Runs, cures: impl Fn(&Case) -> bool) -> Runs {
+    runs.original = Some(faulting());
+    let tried = |remedy: remedies::Remedy| Tried {
+        ran: if cures(&remedy.case) { passing() } else { faulting() },
+        remedy,
+        file: None,
+    };
+    runs.tried = remedies::remedies(&runs.case).concat().into_iter().map(tried).collect();
+    runs
+}
+
+#[test]
+fn only_what_passed_against_a_repeated_failure_is_verified() {
+    let mut runs = with_remedies(runs(LAYER, faulting()), |case| case.input[0] == 14);
+    let verdict = judged(&runs, "RuntimeError: FIND was unable to find an engine");
+    assert_eq!((verdict.reproduced, verdict.causes[0]), (Reproduced::Yes, Cause::Engine));
+    let fixes: Vec<_> =
+        verdict.fixes.iter().map(|fix| (fix.text.as_str(), fix.verified, fix.time_ratio)).collect();
+    assert_eq!(
+        fixes,
+        [("use a batch of 14, and accumulate gradients", true, Some(2.0))],
+        "benchmark off was no help"
+    );
+    runs.original = None;
+    assert!(judged(&runs, "").fixes.iter().all(|fix| !fix.verified));
+}
+
+#[test]
+fn a_limit_leads_when_the_size_below_it_passes() {
+    let huge = r#"{"input":[4,16384,1,1],"weight":[262144,16384,1,1],"reported":"INTERNAL_ERROR"}"#;
+    let verdict = judged(&with_remedies(runs(huge, faulting()), |case| case.weight[0] < 131_072), "");
+    assert_eq!(
+        (verdict.reproduced, &verdict.causes[..2]),
+        (Reproduced::Differently, &[Cause::Limit, Cause::Engine][..])
+    );
+    assert!(verdict.evidence[0].starts_with("limit: the weight values reach 2^32"), "{:?}", verdict.evidence);
+    assert!(verdict.fixes[0].verified && verdict.fixes[0].text.contains("131064 filters"));
+}
+
+#[test]
+fn words_alone_are_ranked_and_never_verified() {
+    let causes = |text: &str| {
+        let verdict = unrun(&Account::read(text, None), None, "no shapes");
+        assert!(
+            verdict.fixes.iter().all(|fix| !fix.verified) && verdict.next[0].starts_with("convprobe capture")
+        );
+        verdict.causes
+    };
+    assert_eq!(causes("hello"), [Cause::Unknown]);
+    assert_eq!(causes(BACKWARD), [Cause::Unknown, Cause::Memory]);
+    assert_eq!(causes("GET was unable to find an engine"), [Cause::Memory]);
+    assert_eq!(
+        causes("GET was unable to find an engine\nCould not load library libcudnn_cnn.so.9"),
+        [Cause::Environment, Cause::Memory]
+    );
+}
