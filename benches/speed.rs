@@ -100,21 +100,28 @@ fn bisect(cudnn: &str) {
 }
 
 fn capture(_cudnn: &str) {
-    let program = ["python3", "tests/gpu/densenet_steps.py", "8"];
-    let mut plain = Command::new(program[0]);
-    plain.args(&program[1..]);
-    // The first step holds the benchmark search.
-    let [plain, captured] = [plain, convprobe("capture --", &program)].map(|mut command| {
-        let printed = Ran::of(&mut command).exits(0).stdout;
-        let mut steps: Vec<f64> =
-            printed.lines().filter_map(|line| line.strip_prefix("step ")?.parse().ok()).collect();
-        steps[1..].sort_by(f64::total_cmp);
-        [steps[0], steps[4]]
+    let program = ["python3", "tests/gpu/densenet_steps.py", "12"];
+    let [plain, mut discarded] = [(); 2].map(|()| {
+        let mut command = Command::new(program[0]);
+        command.args(&program[1..]);
+        command
     });
+    discarded.envs([("CUDNN_LOGLEVEL_DBG", "3"), ("CUDNN_LOGDEST_DBG", "/dev/null")]);
+    // The first step holds the benchmark search.
+    let [plain, discarded, captured] =
+        [plain, discarded, convprobe("capture --", &program)].map(|mut command| {
+            let printed = Ran::of(&mut command).exits(0).stdout;
+            let mut steps: Vec<f64> =
+                printed.lines().filter_map(|line| line.strip_prefix("step ")?.parse().ok()).collect();
+            steps[1..].sort_by(f64::total_cmp);
+            [steps[0], steps[6]]
+        });
     for (index, name) in ["the first step", "the median later step"].into_iter().enumerate() {
         let (plain, captured, ratio) = (plain[index], captured[index], captured[index] / plain[index]);
         println!(
-            "densenet161, {name}: {plain:.3} s, and {captured:.3} s captured; {ratio:.2} times, at most 3 {}",
+            "densenet161, {name}: {plain:.3} s; {:.3} s with cuDNN's log thrown away; {captured:.3} s captured: \
+             {ratio:.2} times, at most 3 {}",
+            discarded[index],
             verdict(ratio <= 3.0)
         );
     }

@@ -63,7 +63,7 @@ impl Account {
         let remarks = [case.and_then(|case| case.reported.as_deref()), report.status.as_deref(), Some(text)];
         let text = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
         let Report { cudnn, gpu, .. } = facts::environment(&text);
-        Account {
+        let mut account = Account {
             signs: SIGNS
                 .iter()
                 .filter_map(|(sign, regex)| Some((sign, quote(sign, regex, &text)?)))
@@ -74,7 +74,11 @@ impl Account {
             cudnn: report.cudnn.or(cudnn),
             gpu: report.gpu.or(gpu),
             suite: suite(&text),
+        };
+        if account.shows("benchmark-only") || !account.names_a_failure() {
+            account.signs.retain(|(sign, _)| sign.id != "benchmark-on");
         }
+        account
     }
 
     pub fn shows(&self, id: &str) -> bool {
@@ -143,9 +147,11 @@ fn quote(sign: &Sign, regex: &Regex, text: &str) -> Option<String> {
 
 /// A few skipped steps are how a loss scale is meant to work, so this looks at the numbers.
 fn falling_scale(text: &str) -> Option<String> {
-    let scale = pattern!(r"(?i)(?:loss[ _]scale|reducing)[a-z ]{0,12}[ :=]+([0-9][0-9.]*(?:e-?[0-9]+)?)");
-    let scales: Vec<f64> =
+    let scale = pattern!(r"(?i)(?:loss[ _]scale|reducing)\b[a-z ]{0,12}[ :=]+([0-9][0-9.]*(?:e-?[0-9]+)?)");
+    let mut scales: Vec<f64> =
         scale.captures_iter(text).filter_map(|found| found[1].trim_end_matches('.').parse().ok()).collect();
+    // Several scalers print each value several times.
+    scales.dedup();
     let fall =
         scales.chunk_by(|a, b| b < a).find(|fall| fall.len() > ENDLESS_FALL && fall[fall.len() - 1] < 1.0)?;
     Some(format!("{} falls in a row, to {:.0e}", fall.len() - 1, fall[fall.len() - 1]))
@@ -212,6 +218,7 @@ mod tests {
             ("illegal-access", "an illegal memory access was encountered"),
             ("benchmark-only", "it crashes only with cudnn.benchmark=True"),
             ("benchmark-only", "With benchmark = False everything works"),
+            ("benchmark-on", "torch.backends.cudnn.benchmark = True\nINTERNAL_ERROR"),
             ("find", "FIND was unable to find an engine to execute this computation"),
             ("other-gpus-work", "it works fine on another machine"),
             ("index-limit", "Expected canUse32BitIndexMath(input) to be true"),
@@ -246,7 +253,10 @@ mod tests {
         let log = |halvings| -> String {
             (0..halvings)
                 .map(|step| {
-                    format!("Skipping step, reducing loss scale to {:?}\n", 32768.0 / 2f64.powi(step))
+                    format!(
+                        "Skipping step, loss scaler 0 reducing loss scale to {:?}\n",
+                        32768.0 / 2f64.powi(step)
+                    )
                 })
                 .collect()
         };

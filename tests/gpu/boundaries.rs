@@ -104,7 +104,7 @@ fn a_pinned_engine_has_an_exact_edge() {
 #[ignore = "needs a GPU"]
 fn a_whole_model_is_bisected() {
     let program = ["--", "python3", "tests/gpu/regnet_step.py", "{}"];
-    let ran = probe("model", NEW, "bisect --over batch=1..128 --memory 12GiB", &program).exits(0);
+    let ran = probe("model", NEW, "bisect --over batch=64..96 --memory 12GiB", &program).exits(0);
     let boundary = ran.records("boundary").remove(0);
     assert_eq!(number(&boundary["first_bad"]), number(&boundary["last_ok"]) + 1);
     let points = ran.records("point");

@@ -3,8 +3,11 @@
 mod boundaries;
 mod capture;
 mod engines;
+mod legacy;
+mod replay;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrades;
 
 use std::env;
 use std::io::{BufRead, BufReader, Write};

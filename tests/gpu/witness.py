@@ -1,6 +1,8 @@
 """PyTorch as an independent witness. Reads a complete case on each line, and answers with a line.
 
 witness.py plans         the plan that PyTorch's frontend log shows for each operation
+witness.py algorithms    the same on the legacy API, from cuDNN's own log
+witness.py works         given a case and an errata file or null, whether forward and backward work
 witness.py wrong         given a trial instead, whether its engine is wrong in PyTorch too
 witness.py fits BYTES    whether forward and backward work with that much memory free
 witness.py bisect BYTES  no cases: a plain bisection of benches/snippet.py, and its time
@@ -20,6 +22,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 os.environ.update(CUDNN_FRONTEND_LOG_INFO=str(int(sys.argv[1] == "plans")), CUDNN_FRONTEND_LOG_FILE="stderr")
+if sys.argv[1] == "algorithms":
+    os.environ.update(TORCH_CUDNN_V8_API_DISABLED="1", CUDNN_LOGLEVEL_DBG="3", CUDNN_LOGDEST_DBG="stderr")
 
 import torch
 
@@ -91,14 +95,31 @@ def works(case):
     return True
 
 
-def logged_plans(case):
+def works_with_errata(question):
+    if question["errata"]:
+        os.environ["CUDNN_ERRATA_JSON_FILE"] = question["errata"]
+    return works(question["case"])
+
+
+def log_of(case):
     with tempfile.TemporaryFile("w+") as log:
         os.dup2(log.fileno(), 2)
         # A plan is logged when it is launched, so there is no need to wait for slow ones.
         with contextlib.suppress(RuntimeError):
             forward_and_backward(case)
         log.seek(0)
-        tags = re.findall(r"EXECUTION_PLAN_DESCRIPTOR : (Conv\w+?)_(eng\d+)([^,]*),", log.read())
+        return log.read()
+
+
+def logged_algorithms(case):
+    names = {"Forward": "fwd", "BackwardData": "dgrad", "BackwardFilter": "wgrad"}
+    call = r"function cudnnConvolution(\w+)\(\) called.*?mathType:.*?\((\d)\).*?algo:.*?\((\d)\)"
+    calls = re.findall(call, log_of(case), re.DOTALL)
+    return {names[name]: f"algo{algorithm}_math={math}" for name, math, algorithm in calls}
+
+
+def logged_plans(case):
+    tags = re.findall(r"EXECUTION_PLAN_DESCRIPTOR : (Conv\w+?)_(eng\d+)([^,]*),", log_of(case))
     plans = {}
     for operation, engine, knobs in tags:
         knobs = sorted(knobs.split("_")[1:], key=lambda knob: int(knob[1:].split("=")[0]))
@@ -150,6 +171,10 @@ def plain_bisection(free):
 match sys.argv[1:]:
     case ["plans"]:
         answer_each(logged_plans)
+    case ["algorithms"]:
+        answer_each(logged_algorithms)
+    case ["works"]:
+        answer_each(works_with_errata)
     case ["wrong"]:
         answer_each(differs_from_float64)
     case ["fits", free]:

@@ -62,15 +62,27 @@ pub fn in_status(account: &Account) -> Option<Clue> {
     ))
 }
 
-/// The largest limit that each count has reached, tensors' values first.
-fn crossed(case: &Case) -> Vec<String> {
+/// A count, and the largest power of two among the limits that it has reached.
+struct Crossed {
+    what: String,
+    now: u64,
+    power: u32,
+}
+
+impl std::fmt::Display for Crossed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} at 2^{} or more ({})", self.what, self.power, self.now)
+    }
+}
+
+/// Tensors' values come first.
+fn crossed(case: &Case) -> Vec<Crossed> {
     let mut counts = limits::counts(case);
     counts.sort_by_key(|count| (!count.what.ends_with("values"), count.what.ends_with("bytes")));
-    let phrase = |count: &limits::Count| {
-        let power = count.limits.iter().rfind(|limit| limit.reached)?.power;
-        Some(format!("{} reach 2^{power} ({})", count.what, count.now))
+    let crossed = |limits::Count { what, now, limits }| {
+        Some(Crossed { what, now, power: limits.iter().rfind(|limit| limit.reached)?.power })
     };
-    counts.iter().filter_map(phrase).collect()
+    counts.into_iter().filter_map(crossed).collect()
 }
 
 pub fn in_shape(case: &Case) -> Vec<Clue> {
@@ -84,16 +96,18 @@ pub fn in_shape(case: &Case) -> Vec<Clue> {
         .collect();
     let mut clues = Vec::new();
     if !extreme.is_empty() {
-        let text =
-            format!("{} is extreme, and kernels compute offsets from it in 32 bits", extreme.join(" with "));
+        let text = format!(
+            "{} is extreme: few programs test such values, and offsets made from them can overflow",
+            extreme.join(" with ")
+        );
         let fix = case.dilation.iter().max().filter(|&&dilation| dilation >= EXTREME).map(|dilation| {
             format!("do without the dilation: reshape that axis to [length/{dilation}, {dilation}] and convolve along the first part")
         });
         clues.push(Clue { fix, ..clue(Cause::Limit, CANDIDATE, text) });
     }
     clues.extend(crossed(case).first().map(|first| {
-        let weight = if first.contains("2^16") { HINT } else { CANDIDATE };
-        clue(Cause::Limit, weight, format!("the {first}"))
+        let weight = if first.power == 16 { HINT } else { CANDIDATE };
+        clue(Cause::Limit, weight, first.to_string())
     }));
     clues.extend(known::resemblances(case).first().map(|alike| {
         let known::Defect { id, affected, .. } = alike.defect;
@@ -148,13 +162,13 @@ pub fn in_sizes(runs: &Runs) -> Option<Clue> {
     };
     let cure = runs.tried.iter().find(|tried| tried.ran.works() && is_below(&tried.remedy.case))?;
     let left = crossed(&cure.remedy.case);
-    let head = |phrase: &String| phrase.split(" (").next().map(String::from);
-    let limit =
-        crossed(&runs.case).into_iter().find(|limit| left.iter().all(|other| head(other) != head(limit)))?;
+    let is_left =
+        |limit: &Crossed| left.iter().any(|other| (&other.what, other.power) == (&limit.what, limit.power));
+    let limit = crossed(&runs.case).into_iter().find(|limit| !is_left(limit))?;
     Some(clue(
         Cause::Limit,
         SHOWN + 1,
-        format!("the {limit}; with {}, which is below that, the layer passes", cure.remedy.name),
+        format!("{limit}; with {}, which is below that, the layer passes", cure.remedy.name),
     ))
 }
 

@@ -134,7 +134,7 @@ fn a_limit_leads_when_the_size_below_it_passes() {
         (verdict.reproduced, &verdict.causes[..2]),
         (Reproduced::Differently, &[Cause::Limit, Cause::Engine][..])
     );
-    assert!(verdict.evidence[0].starts_with("limit: the weight values reach 2^32"), "{:?}", verdict.evidence);
+    assert!(verdict.evidence[0].starts_with("limit: weight values at 2^32"), "{:?}", verdict.evidence);
     assert!(verdict.fixes[0].verified && verdict.fixes[0].text.contains("131064 filters"));
 }
 
