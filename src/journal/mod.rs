@@ -1,5 +1,6 @@
 //! The records that every command writes and every renderer reads.
 
+pub mod checkup;
 mod conclusions;
 mod environment;
 mod file;
@@ -14,6 +15,7 @@ pub use conclusions::{
 pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
 pub use file::{Journal, Writer};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
+pub use searches::{ReleaseChange, ReleaseResult, ReleaseSearch};
 pub use trial::{Api, Attempt, Check, Measured, MemoryUse, Mismatch, Outcome, Step, Trial, engine_number};
 
 use crate::case::Pass;
@@ -25,6 +27,7 @@ pub enum Record {
     Start(Start),
     Trial(Box<Trial>),
     Search(Box<Search>),
+    Checkup(Box<checkup::Checkup>),
     Point(Point),
     Region(Region),
     Boundary(Box<Boundary>),

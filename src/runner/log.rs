@@ -50,7 +50,7 @@ impl Earlier {
                     continue;
                 }
                 Record::Point(point) => earlier.ran.push(Ran { point, trials: std::mem::take(&mut trials) }),
-                Record::Search(_) | Record::Unknown => {}
+                Record::Search(_) | Record::Checkup(_) | Record::Unknown => {}
             }
             earlier.lines.extend(lines.drain(..).chain([line]));
         }

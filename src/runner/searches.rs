@@ -129,6 +129,7 @@ fn boundary(id: &str, scale: &Scale, last_ok: Option<u64>, first_bad: Option<u64
         islands: Vec::new(),
         unstable: Vec::new(),
         slowdown: None,
+        over_releases: None,
     }
 }
 

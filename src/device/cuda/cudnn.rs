@@ -46,7 +46,7 @@ pub struct Cudnn {
 #[derive(Clone, Copy)]
 pub struct Handle(Raw);
 
-fn open(path: &Path) -> Result<&'static Library> {
+pub fn open(path: &Path) -> Result<&'static Library> {
     // SAFETY: this runs the initialisers of a library that the user chose, or installed, as cuDNN.
     let library = unsafe { Library::new(path) }.map_err(|error| match std::error::Error::source(&error) {
         Some(reason) => anyhow!("{reason}"),
