@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{Attempt, MemoryUse, Outcome, Step};
 use crate::case::axis::{Axis, Limits};
 use crate::case::{Case, Pass};
+use crate::text::named_enum;
 
 /// A value for each axis of a search.
 pub type Coordinates = BTreeMap<Axis, Value>;
@@ -133,6 +134,42 @@ pub struct Boundary {
     pub unstable: Vec<Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slowdown: Option<Slowdown>,
+    /// Where the axis is `cudnn`.
+    #[serde(flatten)]
+    pub over_releases: Option<ReleaseSearch>,
+}
+
+named_enum! {
+    /// What became of a case from the older release to the newer.
+    ReleaseChange {
+        Fix = "fix",
+        Regression = "regression",
+        None = "none",
+        Unknown = "unknown",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReleaseSearch {
+    pub change: ReleaseChange,
+    /// The places in `releases` of the two that the answer rests on, the older first.
+    pub between: Option<[usize; 2]>,
+    /// Oldest first, and then any whose version could not be read.
+    pub releases: Vec<ReleaseResult>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReleaseResult {
+    pub version: Option<String>,
+    /// As `--cudnn` takes it.
+    pub cudnn: String,
+    /// `skipped` where it cannot tell, and `None` where the search did not need it.
+    pub outcome: Option<Outcome>,
+    /// How it failed, or why it was skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repro: Option<String>,
 }
 
 impl Boundary {
