@@ -1,10 +1,23 @@
 //! Finds cuDNN without starting Python: `--cudnn`, then the active environment's, then the system's.
 
+mod cache;
+mod child;
+pub mod inspection;
+pub mod mix;
+mod pip;
+pub mod pytorch;
+mod release;
+
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+
+pub use cache::Cache;
+pub use release::{Release, Version, Wanted, oldest_driver};
+
+use crate::stop::Deadline;
 
 const NAMES: [&str; 3] = ["libcudnn.so.9", "libcudnn.so.8", "libcudnn.so"];
 /// Where the library may be, below a folder that a user names or a Python environment.
@@ -24,27 +37,42 @@ const PLACES: [&str; 11] = [
 /// How many of `PLACES` are those of a wheel.
 const WHEEL_PLACES: usize = 3;
 
-/// The library to load. A bare name leaves the search to the dynamic loader.
+/// The library to load, fetched first if it is a `pip:` release. A bare name leaves the search to
+/// the dynamic loader.
 pub fn cudnn(wanted: Option<&Path>) -> Result<PathBuf> {
-    if let Some(wanted) = wanted {
-        return named(wanted).with_context(|| format!("--cudnn {}", wanted.display()));
-    }
-    let in_wheel =
-        python_environments().into_iter().find_map(|root| library_below(&root, &PLACES[..WHEEL_PLACES]));
-    let in_conda = || library_below(Path::new(&env::var_os("CONDA_PREFIX")?), &["lib"]);
-    let on_the_system = || {
-        let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-        let usual = ["/usr", "/usr/local", "/usr/local/cuda"];
-        let listed = env::split_paths(&listed)
-            .filter(|folder| folder.is_absolute())
-            .find_map(|folder| library_below(&folder, &[""]));
-        listed
-            .or_else(|| usual.iter().find_map(|root| library_below(Path::new(root), &PLACES[WHEEL_PLACES..])))
-    };
-    Ok(in_wheel.or_else(in_conda).or_else(on_the_system).unwrap_or(NAMES[0].into()))
+    cudnn_within(wanted, Deadline::default())
 }
 
-fn named(wanted: &Path) -> Result<PathBuf> {
+pub fn cudnn_within(wanted: Option<&Path>, deadline: Deadline) -> Result<PathBuf> {
+    let Some(wanted) = wanted else { return Ok(installed().next().unwrap_or(NAMES[0].into())) };
+    let library = match wanted.to_str().and_then(|word| word.strip_prefix("pip:")) {
+        Some(release) => fetched(release, deadline),
+        None => named(wanted),
+    };
+    library.with_context(|| format!("--cudnn {}", wanted.display()))
+}
+
+/// Every cuDNN in the usual places, the one to use first. A file may come up under several names.
+pub fn installed() -> impl Iterator<Item = PathBuf> {
+    let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let listed: Vec<PathBuf> = env::split_paths(&listed).filter(|folder| folder.is_absolute()).collect();
+    let searches: [(Vec<PathBuf>, &[&str]); 4] = [
+        (python_environments(), &PLACES[..WHEEL_PLACES]),
+        (env::var_os("CONDA_PREFIX").into_iter().map(PathBuf::from).collect(), &["lib"]),
+        (listed, &[""]),
+        (["/usr", "/usr/local", "/usr/local/cuda"].map(PathBuf::from).into(), &PLACES[WHEEL_PLACES..]),
+    ];
+    searches
+        .into_iter()
+        .flat_map(|(roots, places)| roots.into_iter().flat_map(move |root| libraries_below(&root, places)))
+}
+
+fn fetched(release: &str, deadline: Deadline) -> Result<PathBuf> {
+    let (wanted, cache) = (release.parse()?, Cache::open(deadline)?);
+    cache.fetch(&cache.resolve(&wanted)?, &wanted)
+}
+
+pub fn named(wanted: &Path) -> Result<PathBuf> {
     let wanted = std::path::absolute(wanted)?;
     let is_python = wanted.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"));
     let root = match wanted.metadata()?.is_file() {
@@ -82,9 +110,16 @@ fn matching(root: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<>
     glob::glob(&format!("{root}/{pattern}")).into_iter().flatten().flatten()
 }
 
-fn library_below(root: &Path, places: &[&str]) -> Option<PathBuf> {
+fn libraries_below(root: &Path, places: &[&str]) -> Vec<PathBuf> {
     let folders = places.iter().flat_map(|place| matching(root, place));
-    folders.flat_map(|folder| NAMES.map(|name| folder.join(name))).find(|library| library.is_file())
+    folders
+        .flat_map(|folder| NAMES.map(|name| folder.join(name)))
+        .filter(|library| library.is_file())
+        .collect()
+}
+
+fn library_below(root: &Path, places: &[&str]) -> Option<PathBuf> {
+    libraries_below(root, places).into_iter().next()
 }
 
 /// An `LD_LIBRARY_PATH` on which this cuDNN finds its own parts, and a wheel its own cuBLAS and
