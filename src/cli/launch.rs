@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,16 +18,32 @@ use crate::{locate, text, torch};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-struct Launch<'a> {
+type Work<'w> = &'w mut dyn FnMut(&mut Runner) -> Result<Exit>;
+
+pub struct Launch<'a> {
     flags: &'a RunFlags,
     torch: torch::Settings,
-    deadline: Deadline,
-    log: Log,
+    pub deadline: Deadline,
+    pub log: Log,
+    /// Until the first `environment`, an older journal in `--out` is left as it is.
+    has_begun: bool,
     libraries: BTreeSet<String>,
 }
 
 /// Calls `work` for each chosen device, and ends the journal however that goes.
 pub fn on_devices(flags: &RunFlags, mut work: impl FnMut(&mut Runner) -> Result<Exit>) -> Result<Exit> {
+    journalled(flags, |launch| {
+        let cudnn = launch.cudnn()?;
+        let first = launch.first_device(cudnn.as_deref())?;
+        if let Some(environment) = &launch.log.earlier.environment {
+            ensure_same(environment, &first.0.platform)?;
+        }
+        launch.each_device(first, cudnn.as_deref(), &mut work)
+    })
+}
+
+/// One journal around `work`, which chooses its own devices and libraries.
+pub fn journalled(flags: &RunFlags, work: impl FnOnce(&mut Launch) -> Result<Exit>) -> Result<Exit> {
     let start = Instant::now();
     ensure!(!(flags.resume && flags.device == DeviceChoice::All), "--resume takes one device, not all");
     ensure!(flags.cudnn.len() <= 1, "--cudnn may be given twice only to `compare`");
@@ -38,14 +54,12 @@ pub fn on_devices(flags: &RunFlags, mut work: impl FnMut(&mut Runner) -> Result<
     let torch = torch_settings()?;
     let log = Log::new(Writer::open(flags.out.as_deref(), flags.json)?, flags.json, flags.quiet, earlier);
     stop::catch_signals()?;
-    let mut launch =
-        Launch { flags, torch, deadline: Deadline::after(flags.time), log, libraries: BTreeSet::new() };
-    let first = launch.first_device()?;
-    if let Some(environment) = &launch.log.earlier.environment {
-        ensure_same(environment, &first.0.platform)?;
+    let deadline = Deadline::after(flags.time);
+    let mut launch = Launch { flags, torch, deadline, log, has_begun: false, libraries: BTreeSet::new() };
+    let result = work(&mut launch);
+    if !launch.has_begun {
+        return result;
     }
-    launch.log.start()?;
-    let result = launch.each_device(first, &mut work);
     launch.log.bar.finish_and_clear();
     let ended = launch.log.write(Record::End(End {
         exit: result.as_ref().map_or_else(Exit::after, |&exit| exit).code(),
@@ -78,15 +92,18 @@ pub fn conclude(
 }
 
 impl Launch<'_> {
-    /// A crew, and the word for its device on a command line.
-    fn crew(&self, device: &str) -> Result<(Crew, String)> {
-        let target = match device {
-            "cpu" => Target::Cpu,
-            _ => Target::Gpu {
-                device: device.into(),
-                cudnn: locate::cudnn(self.flags.cudnn.first().map(PathBuf::as_path))?,
-            },
-        };
+    /// `None` where only the CPU is wanted, so that nothing is fetched for it.
+    fn cudnn(&self) -> Result<Option<PathBuf>> {
+        let wanted = self.flags.cudnn.first().map(PathBuf::as_path);
+        (self.flags.device != DeviceChoice::Cpu)
+            .then(|| locate::cudnn_within(wanted, self.deadline))
+            .transpose()
+    }
+
+    /// A crew, and the word for its device on a command line. Without a cuDNN it is on the CPU.
+    pub fn crew(&self, device: &str, cudnn: Option<&Path>) -> Result<(Crew, String)> {
+        let target =
+            cudnn.map_or(Target::Cpu, |cudnn| Target::Gpu { device: device.into(), cudnn: cudnn.into() });
         let command = vec![env::current_exe()?.into(), "worker".into()];
         Ok((
             Crew::start(
@@ -99,12 +116,13 @@ impl Launch<'_> {
         ))
     }
 
-    fn first_device(&self) -> Result<(Crew, String)> {
-        let started = self.crew(match &self.flags.device {
+    fn first_device(&self, cudnn: Option<&Path>) -> Result<(Crew, String)> {
+        let device = match &self.flags.device {
             DeviceChoice::Cpu => "cpu",
             DeviceChoice::Gpu(device) => device,
             DeviceChoice::All | DeviceChoice::Auto | DeviceChoice::Any => "0",
-        });
+        };
+        let started = self.crew(device, cudnn);
         let Some(Stop::NoAnswer(reason)) = started.as_ref().err().and_then(|error| error.downcast_ref())
         else {
             return started;
@@ -118,36 +136,65 @@ impl Launch<'_> {
                 bail!(Stop::NoAnswer(format!("{reason}\nTo try convprobe without a GPU, add --device cpu.")))
             }
         }
-        self.crew("cpu")
+        self.crew("cpu", None)
     }
 
-    fn each_device(
-        &mut self,
-        first: (Crew, String),
-        work: &mut dyn FnMut(&mut Runner) -> Result<Exit>,
-    ) -> Result<Exit> {
+    fn each_device(&mut self, first: (Crew, String), cudnn: Option<&Path>, work: Work) -> Result<Exit> {
         let count = if self.flags.device == DeviceChoice::All { first.0.platform.device.visible } else { 1 };
         let mut exit = self.one_device(first, work)?;
         for index in 1..count {
-            if self.one_device(self.crew(&index.to_string())?, work)? == Exit::Failure {
+            if self.one_device(self.crew(&index.to_string(), cudnn)?, work)? == Exit::Failure {
                 exit = Exit::Failure;
             }
         }
         Ok(exit)
     }
 
-    fn one_device(
-        &mut self,
-        (crew, device): (Crew, String),
-        work: &mut dyn FnMut(&mut Runner) -> Result<Exit>,
-    ) -> Result<Exit> {
-        let (flags, repro) = (self.flags, Repro::new(&crew.platform, &device, self.flags.timeout));
-        if self.log.earlier.environment.is_none() {
-            self.log.write(Record::Environment(environment(flags, &crew.platform, &repro)))?;
-        }
-        if flags.device != DeviceChoice::Any {
+    fn one_device(&mut self, (crew, device): (Crew, String), work: Work) -> Result<Exit> {
+        self.begin(&crew.platform)?;
+        if self.flags.device != DeviceChoice::Any {
             self.log.show(&format!("{}\n", text::printable(&crew.platform.summary())))?;
         }
+        // A part that cuDNN loads late shows only in what the workers had mapped by the end.
+        let mut files = BTreeSet::from_iter(crew.platform.cudnn.iter().flat_map(|cudnn| cudnn.files.clone()));
+        let warn = |files: &BTreeSet<String>| {
+            locate::mix::among(files)
+                .inspect(|mix| tell("warning", &format!("{mix}\n{}", locate::mix::REMEDY)))
+        };
+        let has_warned = self.log.bar.suspend(|| warn(&files)).is_some();
+        self.with_runner((crew, device), |runner| {
+            let result = work(runner);
+            if !has_warned {
+                files.extend(runner.supervisor.libraries.iter().cloned());
+                runner.log.bar.suspend(|| warn(&files));
+            }
+            result
+        })
+    }
+
+    /// Journals where the records that follow are from.
+    pub fn begin(&mut self, platform: &Platform) -> Result<()> {
+        if !self.has_begun {
+            self.log.start()?;
+            self.has_begun = true;
+        }
+        match self.log.earlier.environment {
+            Some(_) => Ok(()),
+            None => self.log.write(Record::Environment(environment(self.flags, platform))),
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    /// Call `begin` first.
+    pub fn with_runner<T>(
+        &mut self,
+        (crew, device): (Crew, String),
+        work: impl FnOnce(&mut Runner) -> T,
+    ) -> T {
+        let (flags, repro) = (self.flags, Repro::new(&crew.platform, &device, self.flags.timeout));
         let supervisor = Supervisor::new(crew, flags.timeout.unwrap_or(DEFAULT_TIMEOUT));
         let mut runner = Runner {
             supervisor,
@@ -164,7 +211,7 @@ impl Launch<'_> {
     }
 }
 
-fn environment(flags: &RunFlags, platform: &Platform, repro: &Repro) -> Environment {
+fn environment(flags: &RunFlags, platform: &Platform) -> Environment {
     Environment {
         format: FORMAT,
         convprobe: env!("CARGO_PKG_VERSION").into(),
@@ -173,7 +220,7 @@ fn environment(flags: &RunFlags, platform: &Platform, repro: &Repro) -> Environm
         command: this_command(),
         seed: flags.seed,
         platform: platform.clone(),
-        variables: repro.variables.iter().cloned().collect(),
+        variables: Repro::new(platform, "", None).variables.into_iter().collect(),
     }
 }
 
