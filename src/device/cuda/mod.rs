@@ -5,6 +5,7 @@ mod checker;
 mod cudnn;
 mod driver;
 mod graph;
+pub mod inspect;
 pub mod nvml;
 mod symbols;
 

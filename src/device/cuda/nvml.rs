@@ -1,7 +1,10 @@
 //! What NVML knows about a card. It is only ever read.
 
 use nvml_wrapper::Nvml;
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 
+use crate::journal::checkup::{GpuProcess, GpuState};
 use crate::text::{self, GIB};
 
 /// The kernel module's version, read without the cost of starting NVML.
@@ -12,6 +15,26 @@ pub fn driver_version() -> Option<String> {
         Some(version) => Some(version.to_string()),
         None => Nvml::init().ok()?.sys_driver_version().ok(),
     }
+}
+
+/// Fills in who holds each card's memory. What cannot be read stays unknown.
+pub fn read_usage(gpus: &mut [GpuState]) -> anyhow::Result<()> {
+    let nvml = Nvml::init()?;
+    let describe = |process: ProcessInfo| GpuProcess {
+        pid: process.pid,
+        name: nvml.sys_process_name(process.pid, 256).ok().filter(|name| !name.is_empty()),
+        bytes: match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => Some(bytes),
+            UsedGpuMemory::Unavailable => None,
+        },
+    };
+    for gpu in gpus {
+        let Ok(card) = nvml.device_by_uuid(gpu.uuid.as_str()) else { continue };
+        gpu.used_bytes = card.memory_info().ok().map(|memory| memory.used);
+        let processes = card.running_compute_processes().ok();
+        gpu.processes = processes.map(|processes| processes.into_iter().map(describe).collect());
+    }
+    Ok(())
 }
 
 /// Who is using the card, if anyone. Ask before any process of ours has a context on it.
