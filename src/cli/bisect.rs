@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::flags::{CaseFlags, DeviceChoice, RunFlags};
 use super::sweep::ensure_axis_exists;
-use super::{Exit, input, launch};
+use super::{Exit, input, launch, versions};
 use crate::case::Case;
 use crate::case::axis::{Axis, Limits};
 use crate::journal::{Boundary, DeviceKind};
@@ -20,15 +20,19 @@ use crate::text::GIB;
 /// Where the search of a program stops when it is given no range.
 const HIGHEST_FOR_A_PROGRAM: u64 = 1 << 24;
 
-/// Find the largest value that works, or the least memory that is enough
+/// Find the largest value that works, the least memory that is enough, or the cuDNN release that
+/// broke or fixed a case
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   convprobe bisect layers --id regnet-1x1 --over batch --memory 12GiB
   convprobe bisect layers --id regnet-1x1 --over free
+  convprobe bisect defects --id wgrad-wide --over cudnn=9.1..9.19 --engines all
+  convprobe bisect model.jsonl --over cudnn=/usr,.venv,pip:9.14
   convprobe bisect --over batch=1..512 --memory 12GiB -- python train.py --batch {}")]
 pub struct Bisect {
-    /// The axis, with a range if you know one. A program's axis may have any name
+    /// The axis, with a range if you know one. A program's axis may have any name. `cudnn`
+    /// takes a range of releases to fetch, or a list of what --cudnn takes
     #[arg(long, value_name = "AXIS[=A..B]")]
     over: String,
 
@@ -52,6 +56,14 @@ pub struct Bisect {
 
 impl Bisect {
     pub fn execute(self) -> Result<Exit> {
+        let (axis, values) = self.over.split_once('=').unwrap_or((&self.over, ""));
+        if axis.trim().eq_ignore_ascii_case("cudnn") {
+            ensure!(
+                self.command.is_empty(),
+                "--over cudnn runs cases, not a program; `capture` its cases first"
+            );
+            return versions::bisect(values, &self.cases, &self.flags);
+        }
         if self.command.is_empty() { self.bisect_cases() } else { self.bisect_program() }
     }
 

@@ -2,6 +2,7 @@
 
 mod bisect;
 mod capture;
+mod doctor;
 mod explain;
 mod flags;
 mod import;
@@ -10,6 +11,7 @@ mod launch;
 mod report;
 mod run;
 mod sweep;
+mod versions;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -43,6 +45,9 @@ enum Command {
     Capture(capture::Capture),
     Explain(explain::Explain),
     Report(report::Report),
+    Doctor(doctor::Doctor),
+    #[command(hide = true)]
+    Inspect(doctor::Inspect),
     #[command(hide = true)]
     Worker,
     #[command(hide = true)]
@@ -104,6 +109,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Report(report) => report.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
+        Command::Inspect(inspect) => inspect.execute(),
         Command::Tethered { words } => match crate::runner::program::run_tethered(&words)? {},
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),
     }

@@ -2,12 +2,14 @@
 
 pub mod bisect;
 pub mod capture;
+pub mod doctor;
 pub mod explain;
 pub mod html;
 pub mod outline;
 mod picture;
 pub mod run;
 pub mod sweep;
+pub mod versions;
 pub mod view;
 pub mod words;
 

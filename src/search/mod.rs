@@ -6,6 +6,7 @@ mod line;
 pub mod map;
 pub mod scale;
 pub mod sweep;
+pub mod versions;
 
 use std::collections::BTreeMap;
 
