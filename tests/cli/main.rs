@@ -2,12 +2,14 @@
 
 mod bisect;
 mod capture;
+mod doctor;
 mod input;
 mod processes;
 mod run;
 #[path = "../support/mod.rs"]
 mod support;
 mod sweep;
+mod versions;
 
 /// A sample takes 512 KiB on each side and little arithmetic, so memory runs out at small batches.
 const THIN: &str = r#"{"id":"thin","input":[1,1,256,256],"weight":[1,1,1,1],"dtype":"f64"}"#;

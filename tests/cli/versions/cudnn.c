@@ -1,0 +1,34 @@
+// A cuDNN with one engine. Compile it with VERSION, CUDA and HABIT.
+#include <stdint.h>
+#include <stdlib.h>
+
+enum { Works, FailsOnBatch7, FailsOnEverything, Declines, Aborts };
+enum { TENSOR_DIMENSIONS = 902, HEURISTIC_RESULTS = 202, ENGINE_OF_CONFIG = 300 };
+
+static int saw_batch_7;
+
+size_t cudnnGetVersion(void) {
+    if (HABIT == Aborts) abort();
+    return VERSION;
+}
+
+size_t cudnnGetCudartVersion(void) { return CUDA; }
+
+const char *cudnnGetErrorString(int status) {
+    return status == 3000 ? "CUDNN_STATUS_NOT_SUPPORTED" : "CUDNN_STATUS_EXECUTION_FAILED";
+}
+
+int cudnnBackendSetAttribute(void *descriptor, int name, int type, int64_t count, const int64_t *values) {
+    if (name == TENSOR_DIMENSIONS && values[0] == 7) saw_batch_7 = 1;
+    return 0;
+}
+
+int cudnnBackendGetAttribute(void *descriptor, int name, int type, int64_t room, int64_t *count) {
+    *count = name == HEURISTIC_RESULTS || name == ENGINE_OF_CONFIG;
+    return 0;
+}
+
+int cudnnBackendExecute(void) {
+    if (HABIT == Declines) return 3000;
+    return HABIT == FailsOnEverything || (HABIT == FailsOnBatch7 && saw_batch_7) ? 5000 : 0;
+}
