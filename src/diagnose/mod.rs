@@ -1,6 +1,10 @@
 //! Reads meaning into shapes, output and results.
 
+pub mod compare;
 pub mod health;
 pub mod known;
 pub mod limits;
 pub mod output;
+pub mod remedies;
+pub mod signs;
+pub mod verdict;

@@ -119,6 +119,7 @@ mod tests {
             case: case(r#"{"input":[1,1,4],"weight":[1,1,1]}"#),
             operation: attempt.pass,
             api: Api::Graph,
+            engines: Default::default(),
             attempt: attempt.clone(),
             limits: Default::default(),
             repro: String::new(),
