@@ -1,6 +1,7 @@
 //! Reads meaning into shapes, output and results.
 
 pub mod compare;
+pub mod health;
 pub mod known;
 pub mod limits;
 pub mod output;

@@ -3,6 +3,7 @@
 pub mod bisect;
 pub mod capture;
 pub mod comparison;
+pub mod doctor;
 pub mod explain;
 pub mod findings;
 pub mod html;
@@ -12,6 +13,7 @@ pub mod run;
 pub mod sheet;
 pub mod sweep;
 pub mod verdict;
+pub mod versions;
 pub mod view;
 pub mod words;
 

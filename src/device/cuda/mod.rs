@@ -5,6 +5,7 @@ mod checker;
 mod cudnn;
 mod driver;
 mod graph;
+pub mod inspect;
 mod legacy;
 mod meter;
 pub mod nvml;
