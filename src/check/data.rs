@@ -33,6 +33,11 @@ impl Pattern {
 pub type Data = [Pattern; 2];
 
 impl Pattern {
+    /// The two keys and the threshold, for a program that makes the same values.
+    pub fn words(&self) -> [u32; 3] {
+        [self.keys[0], self.keys[1], self.threshold]
+    }
+
     pub fn for_sources(conv: &Conv, seed: u64) -> Data {
         let density = (NONZERO_PRODUCTS / longest_sum(conv)).sqrt().min(MAX_DENSITY);
         conv.sources().map(|operand| {
