@@ -64,15 +64,18 @@ impl Machine {
     }
 
     pub fn convolve(&mut self, kind: Kind, named: &Names) -> Value {
-        let case = match self.case(kind, named) {
-            Ok(case) => case,
+        let described = self.case(kind, named).and_then(|mut case| {
+            let output =
+                Tensor::new(case.output(), Some(case.dtype)).map(|output| output.with_layout(case.layout));
+            self.apply_extras(&mut case).map(|()| (case, output))
+        });
+        let (case, output) = match described {
+            Ok(described) => described,
             Err(error) => {
                 self.problem(&format!("a convolution in the script: {error:#}"));
                 return Value::Unknown;
             }
         };
-        let output =
-            Tensor::new(case.output(), Some(case.dtype)).map(|output| output.with_layout(case.layout));
         let is_batched = named["input"].tensor().is_some_and(|input| input.shape.len() == case.input.len());
         let flags = self.flags;
         let unset = [

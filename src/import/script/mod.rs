@@ -5,6 +5,7 @@ mod call;
 mod convolution;
 mod expression;
 mod extract;
+mod extras;
 mod layer;
 mod machine;
 mod statement;
