@@ -1,5 +1,8 @@
 //! The page of `report --html`, measured in Chromium at the width of a phone.
 
+#[path = "support/journals.rs"]
+mod journals;
+
 use std::io::{self, Write};
 use std::time::Duration;
 use std::{env, fs};
@@ -24,6 +27,7 @@ const INSPECTOR: &str = r#"<!doctype html><pre></pre>
     external: all("[src], [href]:not([href^='#'])").length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     heading: page.querySelector("h2").textContent,
+    conclusions: all(".sheet h2").map(heading => heading.textContent),
     selected: frames[0].getSelection().toString().trim(),
     marks: all(".map .runs use").map(mark => mark.getAttribute("href")),
     unseen: all("use").filter(mark => mark.checkVisibility() && !mark.getBBox().width).length,
@@ -48,7 +52,7 @@ fn journal() -> String {
     }
     records.push(json!({"type": "start", "id": MARKUP}));
     records.push(json!({"type": "end", "exit": 130, "seconds": 1.0, "stopped": MARKUP}));
-    records.iter().map(|record| format!("{record}\n")).collect()
+    journals::lines(&records)
 }
 
 /// `None` when there is no Chromium.
@@ -76,9 +80,11 @@ fn inspect(folder: &TempDir) -> Option<Value> {
 fn the_page_fits_a_phone_shows_a_narrow_island_and_keeps_markup_as_text() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("j.jsonl"), journal()).unwrap();
+    let others = [journals::replay, journals::upgrade, journals::hunt].map(|journal| journal(MARKUP));
+    fs::write(folder.path().join("others.jsonl"), journals::lines(&others.concat())).unwrap();
     cargo_bin_cmd!("convprobe")
         .current_dir(&folder)
-        .args(["report", "j.jsonl", "--html", "page.html"])
+        .args(["report", "j.jsonl", "others.jsonl", "--html", "page.html"])
         .assert()
         .success();
     let Some(found) = inspect(&folder) else {
@@ -90,6 +96,7 @@ fn the_page_fits_a_phone_shows_a_narrow_island_and_keeps_markup_as_text() {
         assert_eq!(found[count], 0, "{count}: {found}");
     }
     assert_eq!(found["heading"], MARKUP);
+    assert_eq!(found["conclusions"], json!(["Reproduced", "Comparison", "2 findings: 1 new, 1 known"]));
     assert_eq!(found["selected"], format!("repeat 4136 {MARKUP}"));
     assert_eq!(found["marks"], json!(["#mark-unchecked", "#mark-oom", "#mark-error"]));
     assert!(found["island_pixels"].as_f64().unwrap() >= 3.0, "{found}");

@@ -1,5 +1,10 @@
 //! `convprobe report`, on journals from the CPU device and on altered copies of them.
 
+#[path = "report/conclusions.rs"]
+mod conclusions;
+#[path = "support/journals.rs"]
+mod journals;
+
 use std::fs;
 
 use assert_cmd::Command;
@@ -40,8 +45,7 @@ impl Folder {
     }
 
     fn write(&self, records: &[Value]) {
-        let text: String = records.iter().map(|record| format!("{record}\n")).collect();
-        fs::write(self.0.path().join("j.jsonl"), text).unwrap();
+        fs::write(self.0.path().join("j.jsonl"), journals::lines(records)).unwrap();
     }
 
     fn alter(&self, kind: &str, change: impl FnMut(&mut Value)) {

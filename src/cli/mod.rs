@@ -3,6 +3,7 @@
 mod bisect;
 mod capture;
 mod explain;
+mod export;
 mod flags;
 mod import;
 mod input;
@@ -42,6 +43,7 @@ enum Command {
     Import(import::Import),
     Capture(capture::Capture),
     Explain(explain::Explain),
+    Export(export::Export),
     Report(report::Report),
     #[command(hide = true)]
     Worker,
@@ -103,6 +105,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Import(import) => import.execute(),
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),
+        Command::Export(export) => export.execute(),
         Command::Report(report) => report.execute(),
         Command::Tethered { words } => match crate::runner::program::run_tethered(&words)? {},
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),

@@ -1,5 +1,5 @@
-use std::fs;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,15 +10,16 @@ use crate::journal::{Boundary, Journal, Trial};
 use crate::render::outline::{Outline, Section};
 use crate::render::sheet::Sheet;
 use crate::render::{self, bold};
-use crate::text::printable;
+use crate::text::{self, MIB, printable};
 
-/// Show journals again, in the terminal or as one page that works offline
+/// Show journals again, in the terminal, as one page that works offline, or as JUnit XML
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   convprobe sweep layers --id regnet-1x1 --over batch=1..8192 --memory 12GiB --out batch.jsonl
   convprobe report batch.jsonl --html batch.html
   convprobe report before.jsonl after.jsonl
+  convprobe report upgrade.jsonl --html upgrade.html --junit upgrade.xml
 
 Exits 0 whatever the results were, and 125 if a journal has no end.")]
 pub struct Report {
@@ -30,8 +31,12 @@ pub struct Report {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
-    /// Show every engine and every region in the terminal
-    #[arg(long, short, conflicts_with = "html")]
+    /// Write JUnit XML, for a CI server, to this file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+
+    /// Show every engine, region and change in the terminal, and the trials behind a conclusion
+    #[arg(long, short, conflicts_with_all = ["html", "junit"])]
     verbose: bool,
 }
 
@@ -43,14 +48,18 @@ impl Report {
             Outline::new(name.clone(), journal).context(name)
         });
         let outlines = outlines.collect::<Result<Vec<_>>>()?;
-        match &self.html {
-            Some(path) => {
-                write_page(path, &outlines).with_context(|| format!("--html {}", path.display()))?
-            }
-            None => {
-                let texts: Vec<String> = outlines.iter().map(|outline| self.for_terminal(outline)).collect();
-                anstream::stdout().write_all(texts.join("\n").as_bytes())?;
-            }
+        ensure!(self.html.is_none() || self.html != self.junit, "--html and --junit name the same file");
+        if let Some(path) = &self.html {
+            write_file(path, &render::html::page(&outlines)?)
+                .with_context(|| format!("--html {}", path.display()))?;
+        }
+        if let Some(path) = &self.junit {
+            write_file(path, &render::junit::report(&outlines)?)
+                .with_context(|| format!("--junit {}", path.display()))?;
+        }
+        if self.html.is_none() && self.junit.is_none() {
+            let texts: Vec<String> = outlines.iter().map(|outline| self.for_terminal(outline)).collect();
+            anstream::stdout().write_all(texts.join("\n").as_bytes())?;
         }
         for (outline, notice) in
             outlines.iter().filter_map(|outline| Some((outline, outline.notice.as_ref()?)))
@@ -97,8 +106,22 @@ impl Report {
     }
 }
 
-fn write_page(path: &Path, outlines: &[Outline]) -> Result<()> {
+/// Whether a text that starts with `head` is a journal, sound or damaged.
+pub fn starts_a_journal(head: &[u8]) -> bool {
+    let head = text::decode(head);
+    let first = head.trim_start().lines().next().unwrap_or_default();
+    first.starts_with('{') && first.replace(' ', "").contains(r#""type":"environment""#)
+}
+
+pub fn holds_a_journal(path: &Path) -> bool {
+    let mut head = Vec::new();
+    path.is_file()
+        && File::open(path).and_then(|file| file.take(MIB).read_to_end(&mut head)).is_ok()
+        && starts_a_journal(&head)
+}
+
+pub fn write_file(path: &Path, text: &str) -> Result<()> {
     // Judging by content covers the inputs under any name, and `--html *.jsonl` too.
-    ensure!(!path.is_file() || Journal::read(path).is_err(), "it holds a journal; choose another name");
-    Ok(fs::write(path, render::html::page(outlines)?)?)
+    ensure!(!holds_a_journal(path), "it holds a journal; choose another name");
+    Ok(fs::write(path, text)?)
 }

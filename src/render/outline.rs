@@ -138,6 +138,19 @@ impl<'a> Section<'a> {
         self.searches.first().is_some_and(|(view, _)| view.search.case.is_none())
     }
 
+    /// What the results are about.
+    pub fn device(&self) -> String {
+        match self.comparisons.first() {
+            Some((one, _)) => format!(
+                "{} against {}",
+                words::device(&one.before.platform),
+                words::device(&one.after.platform)
+            ),
+            None if self.runs_a_program() => "a program".into(),
+            None => words::device(&self.environment.platform),
+        }
+    }
+
     /// The answers of a bisection of layers, if each has one.
     pub fn edges_of_layers(&self) -> Vec<Boundary> {
         let edges = self.searches.iter().map(|(view, _)| view.boundaries.last().copied().cloned());

@@ -78,18 +78,29 @@ impl Sheet {
     }
 }
 
+/// The parts of a text, and whether each stood between backticks. Stray backticks are plain text.
+pub fn spans(text: &str) -> Vec<(&str, bool)> {
+    if text.contains("``") || text.matches('`').count() % 2 == 1 {
+        return vec![(text, false)];
+    }
+    text.split('`').zip([false, true].into_iter().cycle()).collect()
+}
+
 /// Breaks at spaces only, and not between backticks, so that what users copy stays whole.
 fn wrap(text: &str, width: usize, hanging: &str) -> Vec<String> {
     // `printable` leaves no control character, so this one is free to stand for a space.
     const GLUE: &str = "\0";
     let text = printable(text);
-    let spans = text.split('`').zip([" ", GLUE].into_iter().cycle());
-    let glued: Vec<String> = spans.map(|(span, space)| span.replace(' ', space)).collect();
+    let glue = |(span, is_code): (&str, bool)| match is_code {
+        true => format!("`{}`", span.replace(' ', GLUE)),
+        false => span.into(),
+    };
+    let glued: String = spans(&text).into_iter().map(glue).collect();
     let options = Options::new(width)
         .subsequent_indent(hanging)
         .break_words(false)
         .word_splitter(WordSplitter::NoHyphenation);
-    textwrap::wrap(&glued.join("`"), options).iter().map(|line| line.replace(GLUE, " ")).collect()
+    textwrap::wrap(&glued, options).iter().map(|line| line.replace(GLUE, " ")).collect()
 }
 
 #[cfg(test)]

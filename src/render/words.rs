@@ -4,11 +4,39 @@ use serde_json::Value;
 
 use crate::case::axis::{Axis, Limits};
 use crate::case::{Case, Pass};
-use crate::journal::{Attempt, Check, Class, Coordinates, MemoryUse, Outcome, Start};
+use crate::journal::{
+    Attempt, Check, Class, Coordinates, DeviceKind, Environment, MemoryUse, Outcome, Platform, Start,
+};
 use crate::text::{bytes, exact_bytes};
 
 pub const ON_THE_CPU: &str =
     "This ran on convprobe's CPU device, not cuDNN. It says nothing about cuDNN or any GPU.";
+
+pub const NO_RESULTS: &str = "The journal holds no trial and no finding";
+
+pub fn device(platform: &Platform) -> String {
+    match (platform.device.kind, &platform.cudnn) {
+        (DeviceKind::Cpu, _) => "CPU device, not cuDNN".into(),
+        (DeviceKind::Gpu, Some(cudnn)) => format!("{}, cuDNN {}", platform.device.name, cudnn.version),
+        (DeviceKind::Gpu, None) => platform.device.name.clone(),
+    }
+}
+
+/// The facts of an environment that identify neither the machine nor its user.
+pub fn environment(environment: &Environment) -> Vec<(&'static str, String)> {
+    let Platform { device, driver, cuda, cudnn } = &environment.platform;
+    let rows = [
+        ("device", Some(device.name.clone())),
+        ("memory", (device.memory_bytes > 0).then(|| bytes(device.memory_bytes))),
+        ("capability", device.capability.map(|(major, minor)| format!("{major}.{minor}"))),
+        ("driver", driver.clone()),
+        ("driver's CUDA", cuda.clone()),
+        ("cuDNN", cudnn.as_ref().map(|cudnn| cudnn.version.clone())),
+        ("seed", Some(environment.seed.to_string())),
+        ("convprobe", Some(environment.convprobe.clone()).filter(|version| !version.is_empty())),
+    ];
+    rows.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+}
 
 /// A case's id, if it has one, and its shapes.
 pub fn case(case: &Case) -> String {

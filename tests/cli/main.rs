@@ -2,6 +2,7 @@
 
 mod bisect;
 mod capture;
+mod export;
 mod input;
 mod processes;
 mod run;

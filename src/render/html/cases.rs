@@ -56,6 +56,7 @@ impl<'a> Cases<'a> {
         let scope = counted(cases.len(), "case") + if is_partial { " so far" } else { "" };
         let headline = match failed {
             0 if attempts().any(Attempt::is_success) => format!("No failure in {scope}"),
+            0 if cases.is_empty() && !is_partial => words::NO_RESULTS.into(),
             0 => "Nothing ran to its end".into(),
             _ => format!("{} in {scope}", counted(failed, "failure")),
         };

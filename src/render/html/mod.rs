@@ -16,9 +16,8 @@ use askama::Template;
 use self::cases::Cases;
 use self::search::SearchPart;
 use super::outline::{Outline, Section};
-use crate::journal::{DeviceKind, Platform};
-use crate::render;
-use crate::text::bytes;
+use super::sheet::Sheet;
+use crate::render::{self, words};
 
 #[derive(Template)]
 #[template(config = "src/render/html/askama.toml", path = "page.html")]
@@ -33,10 +32,19 @@ struct SectionPart<'a> {
     caveat: Option<&'static str>,
     /// Which of several bisected layers binds.
     binding: String,
+    sheets: Vec<SheetPart>,
     searches: Vec<SearchPart<'a>>,
     cases: Option<Cases<'a>>,
     environment: Vec<(String, String)>,
 }
+
+#[derive(Template)]
+#[template(config = "src/render/html/askama.toml", path = "sheet.html")]
+struct SheetPart {
+    sheet: Sheet,
+}
+
+impl askama::filters::HtmlSafe for SheetPart {}
 
 pub fn page(outlines: &[Outline]) -> Result<String> {
     let names: Vec<&str> = outlines.iter().map(|outline| outline.name.as_str()).collect();
@@ -48,8 +56,8 @@ pub fn page(outlines: &[Outline]) -> Result<String> {
 
 impl<'a> SectionPart<'a> {
     fn new(outline: &Outline, section: &'a Section) -> SectionPart<'a> {
-        let platform = &section.environment.platform;
-        let device = if section.runs_a_program() { "a program".into() } else { device(platform) };
+        let device = section.device();
+        let sheets: Vec<_> = section.conclusions(true).into_iter().map(|sheet| SheetPart { sheet }).collect();
         let edges = section.edges_of_layers();
         let binding = edges.first().map(|first| render::bisect::binding(first.axis, &edges));
         let searches = section.searches.iter();
@@ -58,40 +66,26 @@ impl<'a> SectionPart<'a> {
             caveat: section.caveat(),
             binding: strip_str(binding.unwrap_or_default().trim()).to_string(),
             searches: searches.map(|(view, trials)| SearchPart::new(view, trials, &device)).collect(),
-            cases: (section.searches.is_empty() || !section.cases.is_empty())
+            cases: ((section.searches.is_empty() && sheets.is_empty()) || !section.cases.is_empty())
                 .then(|| Cases::new(&section.cases, outline.notice.is_some())),
             environment: environment(outline, section),
             device,
+            sheets,
         }
-    }
-}
-
-fn device(platform: &Platform) -> String {
-    match (platform.device.kind, &platform.cudnn) {
-        (DeviceKind::Cpu, _) => "CPU device, not cuDNN".into(),
-        (DeviceKind::Gpu, Some(cudnn)) => format!("{}, cuDNN {}", platform.device.name, cudnn.version),
-        (DeviceKind::Gpu, None) => platform.device.name.clone(),
     }
 }
 
 fn environment(outline: &Outline, section: &Section) -> Vec<(String, String)> {
     let environment = section.environment;
-    let Platform { device, driver, cuda, cudnn } = &environment.platform;
-    let rows = [
-        ("device", Some(device.name.clone())),
-        ("memory", (device.memory_bytes > 0).then(|| bytes(device.memory_bytes))),
-        ("capability", device.capability.map(|(major, minor)| format!("{major}.{minor}"))),
-        ("UUID", device.uuid.clone()),
-        ("driver", driver.clone()),
-        ("driver's CUDA", cuda.clone()),
-        ("cuDNN", cudnn.as_ref().map(|cudnn| format!("{} ({})", cudnn.version, cudnn.path))),
+    let local = [
+        ("cuDNN's path", environment.platform.cudnn.as_ref().map(|cudnn| cudnn.path.clone())),
         ("libraries", outline.end.map(|end| end.libraries.join("\n"))),
+        ("UUID", environment.platform.device.uuid.clone()),
         ("host", Some(environment.host.clone())),
         ("started", Some(environment.started.clone())),
         ("ended", outline.end.map(|end| format!("after {:.1} s, with exit code {}", end.seconds, end.exit))),
-        ("seed", Some(environment.seed.to_string())),
-        ("convprobe", Some(environment.convprobe.clone())),
     ];
-    let known = rows.into_iter().filter_map(|(label, text)| Some((label.to_string(), text?)));
-    known.filter(|(_, text)| !text.is_empty()).chain(environment.variables.clone()).collect()
+    let local = local.into_iter().filter_map(|(label, text)| Some((label, text?)));
+    let rows = words::environment(environment).into_iter().chain(local).filter(|(_, text)| !text.is_empty());
+    rows.map(|(label, text)| (label.to_string(), text)).chain(environment.variables.clone()).collect()
 }

@@ -1,0 +1,171 @@
+//! What an export is about: a case, and where known the engine that failed on it and how.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use crate::case::axis::Limits;
+use crate::case::{Case, Pass};
+use crate::device::Tag;
+use crate::journal::{Api, Class, DeviceKind, Environment, Finding, Outcome, Reach, Trial};
+use crate::render::outline::Section;
+use crate::render::words;
+
+#[derive(Clone, Debug)]
+pub struct Subject<'a> {
+    /// It has one pass if there is an engine.
+    pub case: Case,
+    /// Always cuDNN's, never the CPU device's.
+    pub engine: Option<Tag>,
+    pub api: Api,
+    /// The engine was PyTorch's choice, and so ran on the layer as PyTorch hands it over.
+    pub was_chosen: bool,
+    pub seen: Option<Seen>,
+    pub environment: Option<&'a Environment>,
+}
+
+/// A failure in a journal.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub class: Class,
+    pub message: Option<String>,
+    pub reach: Option<Reach>,
+    pub limits: Limits,
+    pub repro: String,
+}
+
+impl Seen {
+    /// Anything can fail on a full card, or be slow, without being at fault.
+    pub fn is_defect(&self) -> bool {
+        self.class.outcome >= Outcome::Error && !self.limits.fill_the_card()
+    }
+}
+
+impl<'a> Subject<'a> {
+    pub fn plain(case: Case) -> Subject<'a> {
+        Subject { case, engine: None, api: Api::Graph, was_chosen: false, seen: None, environment: None }
+    }
+
+    pub fn pinned(case: &Case, pass: Pass, engine: Option<Tag>) -> Subject<'a> {
+        let api = engine.as_ref().map_or(Api::Graph, |tag| tag.api);
+        Subject { engine, api, ..Subject::plain(Case { passes: vec![pass], ..case.clone() }) }
+    }
+
+    fn failure(
+        case: &Case,
+        pass: Pass,
+        engine: Option<&str>,
+        seen: Seen,
+        on: &'a Environment,
+    ) -> Subject<'a> {
+        let engine = engine.filter(|_| on.platform.device.kind == DeviceKind::Gpu);
+        let subject = Subject::pinned(case, pass, engine.and_then(|tag| tag.parse().ok()));
+        Subject { seen: Some(seen), environment: Some(on), ..subject }
+    }
+
+    fn of_finding(finding: &Finding, on: &'a Environment) -> Subject<'a> {
+        let Finding { case, pass, engine, outcome, status, message, reach, repro, .. } = finding.clone();
+        let class = Class { outcome, status, pass: Some(pass), step: None };
+        let seen = Seen { class, message, reach: Some(reach), limits: Limits::default(), repro };
+        Subject::failure(&case, pass, engine.as_deref(), seen, on)
+    }
+
+    fn of_trial(trial: &Trial, on: &'a Environment) -> Subject<'a> {
+        let Trial { case, attempt, limits, repro, api, .. } = trial;
+        let is_torchs = attempt.chosen || attempt.engine.is_none();
+        let torchs = if case.benchmark { Reach::Benchmark } else { Reach::Default };
+        let seen = Seen {
+            class: Class::of(attempt),
+            message: attempt.message.clone(),
+            reach: attempt.reach.or(is_torchs.then_some(torchs)),
+            limits: *limits,
+            repro: repro.clone(),
+        };
+        // A plan is not to blame for a full card, and PyTorch has to be free to choose another.
+        let engine = attempt.engine.as_deref().filter(|_| !limits.fill_the_card());
+        let subject = Subject::failure(case, attempt.pass, engine, seen, on);
+        Subject { api: subject.api.max(*api), was_chosen: attempt.chosen, ..subject }
+    }
+
+    /// The findings; or else the verdicts' cases with their failures; or else the failing trials.
+    pub fn all_in(section: &Section<'a>) -> Vec<Subject<'a>> {
+        let on = section.environment;
+        if !section.findings.is_empty() {
+            return section.findings.iter().map(|finding| Subject::of_finding(finding, on)).collect();
+        }
+        let trials = section.cases.iter().chain(section.searches.iter().map(|(_, trials)| trials));
+        let failing = trials.flatten().filter(|trial| trial.attempt.is_failure());
+        if section.verdicts.is_empty() {
+            return failing.map(|trial| Subject::of_trial(trial, on)).collect();
+        }
+        let layer = |case: &Case| Case { passes: Vec::new(), ..case.content() };
+        let of_case = |case: &Case| {
+            let own = failing.clone().filter(|trial| layer(&trial.case) == layer(case));
+            let subjects: Vec<Subject> = own.map(|trial| Subject::of_trial(trial, on)).collect();
+            match subjects.is_empty() {
+                true => vec![Subject { environment: Some(on), ..Subject::plain(case.clone()) }],
+                false => subjects,
+            }
+        };
+        section.verdicts.iter().filter_map(|verdict| verdict.case.as_ref()).flat_map(of_case).collect()
+    }
+
+    /// Defects first, the most exposed and then the worst; one for each case, pass and engine number.
+    pub fn ranked(mut subjects: Vec<Subject>) -> Vec<Subject> {
+        subjects.sort_by_key(|subject| {
+            let rank = |seen: &Seen| {
+                (!seen.is_defect(), seen.reach.unwrap_or(Reach::Benchmark), Reverse(seen.class.outcome))
+            };
+            (subject.seen.is_none(), subject.seen.as_ref().map(rank))
+        });
+        let mut known = HashSet::new();
+        subjects.retain(|subject| {
+            let engine = subject.engine.as_ref().map(|tag| tag.index);
+            known.insert((subject.case.id.clone(), subject.case.passes.clone(), subject.api, engine))
+        });
+        subjects
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.environment.map_or(0, |environment| environment.seed)
+    }
+
+    pub fn is_from_the_cpu(&self) -> bool {
+        self.environment.is_some_and(|environment| environment.platform.device.kind == DeviceKind::Cpu)
+    }
+
+    /// `layer-3 wgrad eng70`.
+    pub fn name(&self) -> String {
+        let passes: Vec<&str> = self.case.passes.iter().map(|pass| pass.name()).collect();
+        let engine = self.engine.as_ref().map(|tag| format!(" {tag}")).unwrap_or_default();
+        format!("{} {}{engine}", self.case.id, passes.join(",")).trim_start().into()
+    }
+
+    pub fn title(&self) -> String {
+        format!("{}: {}", self.name(), self.case.summary())
+    }
+
+    /// How it failed, as a sentence.
+    pub fn sighting(&self) -> Option<String> {
+        let Seen { class, message, limits, .. } = self.seen.as_ref()?;
+        let message = message.as_ref().map(|message| format!(" ({message})")).unwrap_or_default();
+        Some(format!("Seen: {}{}{message}.", words::class(class), words::limits(limits)))
+    }
+
+    /// The GPU and its software, with nothing that identifies the machine.
+    pub fn place(&self) -> Option<String> {
+        let platform = &self.environment.filter(|_| self.seen.is_some())?.platform;
+        let driver = platform.driver.as_ref().map(|driver| format!(", driver {driver}"));
+        Some(words::device(platform) + &driver.unwrap_or_default())
+    }
+
+    /// Why no program made from this can be expected to show what was seen.
+    pub fn doubts(&self) -> Vec<String> {
+        let limits = self.seen.as_ref().map(|seen| words::limits(&seen.limits)).unwrap_or_default();
+        let doubts = [
+            self.is_from_the_cpu()
+                .then(|| "the journal is from convprobe's CPU device, whose engines are not cuDNN's, so none is pinned".into()),
+            (!limits.is_empty()).then(|| format!("it failed under a limit{limits}, which this program does not impose")),
+        ];
+        doubts.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! Journals as JUnit XML. Nothing passes there that did not run and have its values checked.
+
+use anstream::adapter::strip_str;
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use super::outline::{Outline, Section};
+use super::view::SearchView;
+use super::{comparison, findings, run, verdict, words};
+use crate::case::Pass;
+use crate::journal::{
+    Change, ChangeKind, Check, Class, Comparison, Finding, Outcome, Reproduced, Trial, Verdict,
+};
+use crate::text::{counted, printable};
+
+/// Of one test.
+const MAX_FAILURES: usize = 50;
+
+#[derive(Clone, Copy)]
+enum Status {
+    Passed,
+    Skipped,
+    Failed,
+    Error,
+}
+
+/// `details` is text made for a terminal.
+fn test(class: &str, name: &str, status: Status, message: &str, details: &str) -> TestCase {
+    let mut outcome = match status {
+        Status::Passed => TestCaseStatus::success(),
+        Status::Skipped => TestCaseStatus::skipped(),
+        Status::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Status::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
+    };
+    let (message, details) = (for_xml(&printable(message)), for_xml(strip_str(details).to_string().trim()));
+    outcome.set_message(&message).set_description(&details);
+    let mut test = TestCase::new(for_xml(&printable(name)), outcome);
+    test.set_classname(for_xml(&printable(class)));
+    if let Status::Passed = status {
+        test.set_system_out(format!("{message}\n{details}").trim());
+    }
+    test
+}
+
+/// XML has no way to hold these two characters.
+fn for_xml(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
+pub fn report(outlines: &[Outline]) -> Result<String> {
+    let mut report = Report::new("convprobe");
+    for outline in outlines {
+        for (place, section) in outline.sections.iter().enumerate() {
+            let name = format!("{} ({})", outline.name, section.device());
+            let mut suite = TestSuite::new(for_xml(&printable(&name)));
+            suite.add_test_cases(tests(section));
+            let notice = outline.notice.iter().filter(|_| place + 1 == outline.sections.len());
+            suite.add_test_cases(notice.map(|notice| {
+                test(
+                    "journal",
+                    "complete",
+                    Status::Error,
+                    notice.title,
+                    &printable(&notice.lines().join(" ")),
+                )
+            }));
+            report.add_test_suite(suite);
+        }
+    }
+    Ok(report.to_string()?)
+}
+
+fn tests(section: &Section) -> Vec<TestCase> {
+    let mut tests: Vec<TestCase> = section.verdicts.iter().copied().map(of_verdict).collect();
+    tests.extend(section.findings.iter().map(of_finding));
+    for (comparison, changes) in &section.comparisons {
+        tests.push(of_comparison(comparison, changes, section.is_partial));
+        tests.extend(changes.iter().map(of_change));
+    }
+    // The trials behind a conclusion include ones that were made to fail.
+    if tests.is_empty() {
+        tests.extend(section.searches.iter().map(|(view, _)| of_search(view)));
+        tests.extend(
+            section
+                .cases
+                .iter()
+                .flat_map(|trials| Pass::ALL.iter().filter_map(|&pass| of_pass(trials, pass))),
+        );
+    }
+    if tests.is_empty() {
+        tests.push(test("journal", "results", Status::Skipped, words::NO_RESULTS, ""));
+    }
+    tests
+}
+
+fn of_pass(trials: &[&Trial], pass: Pass) -> Option<TestCase> {
+    let own = || trials.iter().copied().filter(|trial| trial.attempt.pass == pass);
+    let counting = own().filter(|trial| !trial.attempt.swallowed);
+    // The worst, and of successes the best checked.
+    let decisive = counting.max_by_key(|trial| (trial.attempt.outcome, trial.attempt.check != Check::None));
+    let Trial { case, attempt, .. } = decisive.or(own().next())?;
+    let failures: Vec<&Trial> = own().filter(|trial| trial.attempt.is_failure()).collect();
+    let mut details: String = failures.iter().copied().take(MAX_FAILURES).map(run::failure).collect();
+    if failures.len() > MAX_FAILURES {
+        details += &format!("\nand {} more", failures.len() - MAX_FAILURES);
+    }
+    let status = match attempt.check {
+        _ if attempt.is_failure() => Status::Failed,
+        Check::Exact | Check::Bounded if attempt.is_success() => Status::Passed,
+        _ => Status::Skipped,
+    };
+    let message = match attempt.is_failure() {
+        true => words::class(&Class::of(attempt)),
+        false => attempt.message.iter().fold(words::outcome(attempt), |text, why| format!("{text}: {why}")),
+    };
+    Some(test(&case.id, pass.name(), status, &message, &details))
+}
+
+/// A search is meant to meet errors and a lack of memory, so only what fails `sweep` fails here.
+fn of_search(view: &SearchView) -> TestCase {
+    let points = || view.points.iter();
+    let (status, message, details) = match points().max_by_key(|point| point.class.outcome) {
+        Some(worst) if worst.class.outcome >= Outcome::Fault => {
+            let message = format!("{}: {}", words::coordinates(&worst.at), words::class(&worst.class));
+            (Status::Failed, message, printable(&worst.repro))
+        }
+        _ => match points().filter(|point| point.class.outcome == Outcome::Ok && point.checked).count() {
+            0 => (Status::Skipped, "no values were checked".into(), String::new()),
+            checked => (Status::Passed, format!("{} checked", counted(checked, "point")), String::new()),
+        },
+    };
+    test(&view.search.id, "no wrong value or fault", status, &message, &details)
+}
+
+fn of_verdict(verdict: &Verdict) -> TestCase {
+    let status = match verdict.reproduced {
+        Reproduced::Yes | Reproduced::Differently => Status::Failed,
+        Reproduced::No => Status::Passed,
+        Reproduced::UnderPressure | Reproduced::NotRun => Status::Skipped,
+    };
+    let id = verdict.case.as_ref().map_or("report", |case| &case.id);
+    test(id, "replay", status, verdict::headline(verdict.reproduced), &verdict::show(verdict))
+}
+
+fn of_finding(finding: &Finding) -> TestCase {
+    let message = format!("{} in {}", finding.outcome, findings::symptom(finding));
+    test("findings", &finding.kind, Status::Failed, &message, &findings::show(std::slice::from_ref(finding)))
+}
+
+fn of_comparison(comparison: &Comparison, changes: &[Change], is_partial: bool) -> TestCase {
+    let is_clean = !is_partial && changes.iter().all(|change| change.kind > ChangeKind::Missing);
+    let (status, message) = match comparison.passes {
+        0 => (Status::Error, "no pass ran on both sides"),
+        _ if is_clean => (Status::Passed, "no regression"),
+        _ => (Status::Skipped, "the other tests say what went wrong"),
+    };
+    let details = if is_partial { String::new() } else { comparison::show(comparison, changes, false) };
+    test("comparison", "all passes", status, message, &details)
+}
+
+fn of_change(change: &Change) -> TestCase {
+    let status = match change.kind {
+        ChangeKind::Regression => Status::Failed,
+        ChangeKind::Missing => Status::Error,
+        ChangeKind::Fix => Status::Passed,
+        // These fail no comparison, but neither are they a pass.
+        _ => Status::Skipped,
+    };
+    let name = format!("{}: {}", words::plan(change.pass, change.engine.as_deref()), change.kind);
+    let details =
+        format!("{}\n{}", change.reach.phrase(), printable(change.repro.as_deref().unwrap_or_default()));
+    test(&change.id, &name, status, &comparison::movement(change), &details)
+}

@@ -1,0 +1,95 @@
+//! Invented journals of a GPU, with `text` wherever a user's text can go.
+#![allow(dead_code)] // each test uses only a part
+
+use serde_json::{Value, json};
+
+pub const HOSTILE: &str = "\"><img src=x>]]></details>\n# ``` [a](b) \u{1b}[2J\u{ffff} \\";
+pub const UUID: &str = "GPU-0a1b2c3d-1111-2222-3333-444455556666";
+
+pub fn environment(version: &str) -> Value {
+    json!({"type": "environment", "format": 1, "host": "node-17", "command": "convprobe", "seed": 5,
+           "device": {"kind": "gpu", "name": "NVIDIA H200", "uuid": UUID, "capability": [9, 0]}, "driver": "580.178",
+           "cudnn": {"version": version, "number": 91900, "path": "/home/ada l/env/libcudnn.so.9"},
+           "variables": {"CUDNN_ERRATA_JSON_FILE": "/home/ada/work/errata.json"}})
+}
+
+pub fn whole(records: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let end = json!({"type": "end", "exit": 1, "seconds": 1.0});
+    [environment("9.19.0")].into_iter().chain(records).chain([end]).collect()
+}
+
+pub fn lines(records: &[Value]) -> String {
+    records.iter().map(|record| format!("{record}\n")).collect()
+}
+
+pub fn case(id: &str, batch: u64) -> Value {
+    json!({"id": id, "input": [batch, 32, 32, 2], "weight": [16, 32, 2, 2], "stride": 16, "dtype": "f16"})
+}
+
+fn repro(case: &Value) -> String {
+    format!("convprobe run '{case}' --device {UUID} --cudnn '/home/ada l/env/libcudnn.so.9'")
+}
+
+pub fn trial(case: &Value, pass: &str, engine: &str, outcome: &str) -> Value {
+    json!({"type": "trial", "case": case, "pass": pass, "operation": pass, "engine": engine, "outcome": outcome,
+           "check": if outcome == "ok" { "exact" } else { "none" }, "message": case["id"], "repro": repro(case)})
+}
+
+pub fn with(mut record: Value, key: &str, value: Value) -> Value {
+    record[key] = value;
+    record
+}
+
+pub fn replay(text: &str) -> Vec<Value> {
+    let (case, variant) = (case(text, 8), case("half the batch", 4));
+    whole([
+        trial(&case, "fwd", "eng45_k2=1", "fault"),
+        trial(&case, "fwd", "eng22", "fault"),
+        with(trial(&case, "dgrad", "eng9", "error"), "limits", json!({"free": 1 << 20})),
+        trial(&variant, "fwd", "eng7", "wrong"),
+        json!({"type": "verdict", "case": case, "reproduced": "yes", "summary": format!("It faults in {text}."),
+               "causes": ["engine", "memory"], "needed_bytes": 3u64 << 30,
+               "evidence": ["memory: it fails with 1 MiB free", "engine: eng45 and eng22 fault",
+                            "hardware: one ECC error on node-17"],
+               "fixes": [{"text": "Block both engines", "verified": true, "time_ratio": 1.5,
+                          "file": "errata.json", "repro": repro(&case)},
+                         {"text": "Upgrade cuDNN with `pip install -U nvidia-cudnn-cu12`"}],
+               "caveats": [text], "next": ["convprobe shrink case.json"]}),
+    ])
+}
+
+pub fn change(kind: &str, id: &str, reach: &str) -> Value {
+    json!({"type": "change", "kind": kind, "id": id, "pass": "wgrad", "engine": "eng70", "reach": reach,
+           "before": "ok, exact", "after": "wrong", "repro": "convprobe run defects"})
+}
+
+pub fn comparison(changes: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let opening = json!({"type": "comparison", "before": environment("9.14.0"), "after": environment("9.19.0"),
+                         "differences": [{"what": "cuDNN", "before": "9.14.0", "after": "9.19.0"}],
+                         "warnings": [], "passes": 33, "timed": 30, "threshold": 0.1});
+    whole([opening].into_iter().chain(changes))
+}
+
+pub fn upgrade(text: &str) -> Vec<Value> {
+    comparison([
+        change("unchanged", "old", "never"),
+        change("regression", text, "benchmark"),
+        change("regression", "picked", "default"),
+        change("missing", "lost", "default"),
+    ])
+}
+
+pub fn hunt(text: &str) -> Vec<Value> {
+    let finding = |kind: &str, case: Value, engine: &str, reach: &str| {
+        json!({"type": "finding", "kind": kind, "case": case, "pass": "wgrad", "engine": engine, "outcome": "wrong",
+               "message": text, "reach": reach, "count": 3, "minimal": true, "repro": repro(&case),
+               "needs": [{"text": "a stride above the kernel size", "neighbour": case}],
+               "indifferent": ["any data type", text]})
+    };
+    whole([
+        finding("wgrad eng70 wrong values", case("unshrunk", 64), "eng70_k2=1", "default"),
+        with(finding("wgrad eng3 wrong values", case("rare", 2), "eng3", "never"), "known", json!("old-one")),
+        json!({"type": "a later type"}),
+        finding("wgrad eng70 wrong values", case(text, 1), "eng70_k2=10", "default"),
+    ])
+}
