@@ -2,7 +2,7 @@
 
 use super::sheet::{Entry, Sheet};
 use super::words;
-use crate::journal::{Change, ChangeKind, Comparison, DeviceKind, Difference, Reach};
+use crate::journal::{Change, ChangeKind, Comparison, Difference, Reach};
 use crate::text::counted;
 
 pub fn show(comparison: &Comparison, changes: &[Change], verbose: bool) -> String {
@@ -17,9 +17,6 @@ pub fn sheet(comparison: &Comparison, changes: &[Change], verbose: bool) -> Shee
         closing: Some(closing(comparison, changes)),
         ..Sheet::default()
     };
-    if sides.iter().any(|(_, platform)| platform.device.kind == DeviceKind::Cpu) {
-        sheet.lead.push(words::ON_THE_CPU.into());
-    }
     if comparison.differences.is_empty() {
         sheet.lead.push("No difference between the environments was recorded.".into());
     }

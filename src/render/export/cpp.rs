@@ -7,9 +7,10 @@ use super::subject::Subject;
 use super::{Exported, header};
 use crate::case::{Case, Conv, Layout, Operand, Pass};
 use crate::check::Pattern;
+use crate::device::Tag;
 use crate::journal::Api;
 use crate::stop::Stop;
-use crate::torch::{BENCHMARK_LIMIT, dispatch, errata};
+use crate::torch::{BENCHMARK_LIMIT, dispatch, errata, legacy};
 
 #[derive(Template)]
 #[template(config = "src/render/export/askama.toml", path = "repro.cpp", escape = "none")]
@@ -26,7 +27,7 @@ struct Program<'a> {
     is_legacy: bool,
     engine: i64,
     knobs: String,
-    math: i64,
+    maths: String,
     plans: usize,
     errata: String,
 }
@@ -62,11 +63,19 @@ pub fn export(subject: &Subject) -> Result<Exported> {
         knobs: braces(
             tag.iter().flat_map(|tag| &tag.knobs).map(|(knob, value)| format!("{{{knob}, {value}}}")),
         ),
-        math: tag.and_then(|tag| tag.math()).unwrap_or(-1),
+        maths: braces(math_types(&case, tag)),
         plans: if case.benchmark { BENCHMARK_LIMIT } else { 1 },
         errata: braces(errata::built_in_for(&conv).iter().filter_map(erratum)),
     };
     Ok(Exported { text: program.render()?, warnings })
+}
+
+/// Those to run a legacy algorithm with, or the one with which PyTorch asks for algorithms.
+fn math_types(case: &Case, tag: Option<&Tag>) -> Vec<i64> {
+    let Some(tag) = tag else { return vec![legacy::math_type(case)] };
+    let offers = legacy::every_offer(&Conv::new(case, case.passes[0]));
+    let selected = offers.iter().filter(|offer| tag.selects(&offer.tag)).filter_map(|offer| offer.tag.math());
+    tag.math().map_or_else(|| selected.collect(), |math| vec![math])
 }
 
 /// The template's enums have the names of ours.

@@ -111,11 +111,8 @@ fn extras(case: &Case) -> String {
 }
 
 fn bypass(subject: &Subject) -> Option<&'static str> {
-    if subject.api == Api::Legacy && subject.case.dtype == Dtype::Bf16 {
-        return Some("its legacy path has no bf16");
-    }
     let platform = subject.environment.and_then(|environment| environment.platform.for_torch());
-    dispatch::bypass(&subject.case, platform.unwrap_or(CURRENT))
+    dispatch::bypass_on(subject.api, &subject.case, platform.unwrap_or(CURRENT))
 }
 
 /// Where the script cannot do what convprobe did.

@@ -71,7 +71,8 @@ impl<'a> Subject<'a> {
 
     fn of_trial(trial: &Trial, on: &'a Environment) -> Subject<'a> {
         let Trial { case, attempt, limits, repro, api, .. } = trial;
-        let is_torchs = attempt.chosen || attempt.engine.is_none();
+        let was_chosen = attempt.chosen || trial.engines == "torch";
+        let is_torchs = was_chosen || attempt.engine.is_none();
         let torchs = if case.benchmark { Reach::Benchmark } else { Reach::Default };
         let seen = Seen {
             class: Class::of(attempt),
@@ -83,7 +84,7 @@ impl<'a> Subject<'a> {
         // A plan is not to blame for a full card, and PyTorch has to be free to choose another.
         let engine = attempt.engine.as_deref().filter(|_| !limits.fill_the_card());
         let subject = Subject::failure(case, attempt.pass, engine, seen, on);
-        Subject { api: subject.api.max(*api), was_chosen: attempt.chosen, ..subject }
+        Subject { api: subject.api.max(*api), was_chosen, ..subject }
     }
 
     /// The findings; or else the verdicts' cases with their failures; or else the failing trials.
@@ -161,11 +162,9 @@ impl<'a> Subject<'a> {
     /// Why no program made from this can be expected to show what was seen.
     pub fn doubts(&self) -> Vec<String> {
         let limits = self.seen.as_ref().map(|seen| words::limits(&seen.limits)).unwrap_or_default();
-        let doubts = [
-            self.is_from_the_cpu()
-                .then(|| "the journal is from convprobe's CPU device, whose engines are not cuDNN's, so none is pinned".into()),
-            (!limits.is_empty()).then(|| format!("it failed under a limit{limits}, which this program does not impose")),
-        ];
+        let cpu = "the journal is from the CPU device, whose engines are not cuDNN's, so none is pinned";
+        let limited = format!("it failed under a limit{limits}, which this program does not impose");
+        let doubts = [self.is_from_the_cpu().then(|| cpu.into()), (!limits.is_empty()).then_some(limited)];
         doubts.into_iter().flatten().collect()
     }
 }

@@ -71,22 +71,20 @@ std::vector<Candidate> candidates(cudnnHandle_t handle, Operation operation) {
         found.push_back({"algo" + std::to_string(algorithm) + "_math=" + std::to_string(math),
                          [=] { return build_plan(handle, operation, algorithm, math); }});
     };
-    if (kMathType >= 0) {
-        add(kEngine, kMathType);
+    // Asked for determinism without a search, PyTorch takes algorithm 1 alone.
+    if (kEngine >= 0 || (kDeterministic && kPlansToTry == 1)) {
+        for (int math : kMathTypes) add(kEngine >= 0 ? kEngine : 1, math);
         return found;
     }
-    const int first_math = kType == F16                  ? CUDNN_TENSOR_OP_MATH
-                           : kType == F32 && !kAllowTf32 ? CUDNN_FMA_MATH
-                                                         : CUDNN_DEFAULT_MATH;
     const cudnnTensorDescriptor_t xd = describe_tensor(X), yd = describe_tensor(Y);
     const cudnnFilterDescriptor_t wd = describe_filter();
-    const cudnnConvolutionDescriptor_t conv = describe_convolution(first_math);
+    const cudnnConvolutionDescriptor_t conv = describe_convolution(kMathTypes[0]);
     const int most = 32;
     int count = 0;
     auto keep = [&](const auto* results) {
         for (const auto* result = results; result < results + count; result++) {
-            const bool is_wanted = kEngine >= 0 ? int(result->algo) == kEngine
-                                                : !kDeterministic || result->determinism == CUDNN_DETERMINISTIC;
+            const bool is_wanted = (!kDeterministic || result->determinism == CUDNN_DETERMINISTIC) &&
+                                   (kType != F32 || kAllowTf32 || result->mathType == CUDNN_FMA_MATH);
             if (is_wanted && result->status == CUDNN_STATUS_SUCCESS) add(result->algo, result->mathType);
         }
     };
@@ -103,11 +101,5 @@ std::vector<Candidate> candidates(cudnnHandle_t handle, Operation operation) {
         CUDNN(cudnnGetConvolutionBackwardFilterAlgorithm_v7(handle, xd, yd, conv, wd, most, &count, results));
         keep(results);
     }
-    // Asked for determinism without a search, PyTorch takes algorithm 1 alone.
-    if (kEngine < 0 && kDeterministic && kPlansToTry == 1) {
-        found.clear();
-        add(1, first_math);
-    }
-    if (found.empty() && kEngine >= 0) add(kEngine, first_math);
     return found;
 }

@@ -57,7 +57,7 @@ const Task kTasks[] = {
 
 {% if is_legacy -%}
 const int kEngine = {{ engine }};  // The algorithm, or -1 for PyTorch's choice.
-const int kMathType = {{ math }};  // -1 for all that cuDNN offers with the algorithm.
+const std::vector<int> kMathTypes = {{ maths }};  // Values of cudnnMathType_t, each in turn.
 {%- else -%}
 const int64_t kEngine = {{ engine }};  // The global index, or -1 for PyTorch's choice.
 // Knob types and values. With none, every configuration that the heuristics offer is run.
