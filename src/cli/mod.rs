@@ -5,6 +5,7 @@ mod capture;
 mod compare;
 mod doctor;
 mod explain;
+mod export;
 mod flags;
 mod import;
 mod input;
@@ -48,6 +49,7 @@ enum Command {
     Import(import::Import),
     Capture(capture::Capture),
     Explain(explain::Explain),
+    Export(export::Export),
     Report(report::Report),
     Doctor(doctor::Doctor),
     #[command(hide = true)]
@@ -114,6 +116,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Import(import) => import.execute(),
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),
+        Command::Export(export) => export.execute(),
         Command::Report(report) => report.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Inspect(inspect) => inspect.execute(),

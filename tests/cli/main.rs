@@ -3,6 +3,7 @@
 mod bisect;
 mod capture;
 mod doctor;
+mod export;
 mod input;
 mod processes;
 mod run;
