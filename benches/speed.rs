@@ -4,8 +4,9 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use support::{Ran, convprobe, setting};
@@ -99,23 +100,31 @@ fn bisect(cudnn: &str) {
     );
 }
 
+/// The three programs take their first steps, with the benchmark search, at once, and then take turns.
 fn capture(_cudnn: &str) {
-    let program = ["python3", "tests/gpu/densenet_steps.py", "12"];
+    let program = ["python3", "tests/gpu/densenet_steps.py", "-"];
     let [plain, mut discarded] = [(); 2].map(|()| {
         let mut command = Command::new(program[0]);
         command.args(&program[1..]);
         command
     });
     discarded.envs([("CUDNN_LOGLEVEL_DBG", "3"), ("CUDNN_LOGDEST_DBG", "/dev/null")]);
-    // The first step holds the benchmark search.
-    let [plain, discarded, captured] =
-        [plain, discarded, convprobe("capture --", &program)].map(|mut command| {
-            let printed = Ran::of(&mut command).exits(0).stdout;
-            let mut steps: Vec<f64> =
-                printed.lines().filter_map(|line| line.strip_prefix("step ")?.parse().ok()).collect();
-            steps[1..].sort_by(f64::total_cmp);
-            [steps[0], steps[6]]
-        });
+    let mut children = [plain, discarded, convprobe("capture --", &program)]
+        .map(|mut command| command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    let mut printed = children.each_mut().map(|child| BufReader::new(child.stdout.take().unwrap()).lines());
+    let start = |place: usize| writeln!(children[place].stdin.as_ref().unwrap()).unwrap();
+    let mut finish = |place: usize| printed[place].next().unwrap().unwrap()["step ".len()..].parse().unwrap();
+    (0..3).for_each(start);
+    let mut steps: [Vec<f64>; 3] = [0, 1, 2].map(|place| vec![finish(place)]);
+    for place in (0..3).cycle().take(3 * 15) {
+        start(place);
+        steps[place].push(finish(place));
+    }
+    children.iter_mut().for_each(|child| assert!(child.wait().unwrap().success()));
+    let [plain, discarded, captured] = steps.map(|mut steps| {
+        steps[1..].sort_by(f64::total_cmp);
+        [steps[0], steps[8]]
+    });
     for (index, name) in ["the first step", "the median later step"].into_iter().enumerate() {
         let (plain, captured, ratio) = (plain[index], captured[index], captured[index] / plain[index]);
         println!(

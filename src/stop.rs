@@ -39,6 +39,10 @@ impl Deadline {
         Deadline(time.and_then(|time| Instant::now().checked_add(time)))
     }
 
+    pub fn left(self) -> Option<Duration> {
+        self.0.map(|end| end.saturating_duration_since(Instant::now()))
+    }
+
     pub fn check(self) -> Result<(), Stop> {
         match self.0 {
             _ if interrupted() => Err(Stop::Interrupted),

@@ -47,6 +47,7 @@ pub fn is_ready(fifo: &File, patience: Duration) -> bool {
 pub fn read(mut fifo: File, shared: &Shared) {
     let (mut splitter, mut mixing) = (Splitter::new(HEADER), Mixing::default());
     let mut buffer = vec![0; PIPE_BYTES];
+    let capacity = rustix::pipe::fcntl_getpipe_size(&fifo).unwrap_or(PIPE_BYTES / 16);
     let (mut last_heard, mut read_since_ending) = (Instant::now(), 0);
     let has_writer = loop {
         let is_ending = shared.is_ending.load(Ordering::Relaxed);
@@ -60,13 +61,14 @@ pub fn read(mut fifo: File, shared: &Shared) {
                 if read_since_ending > PIPE_BYTES {
                     break true;
                 }
-                if count < 8 * ATOMIC_BYTES {
+                if count < capacity / 2 {
                     thread::sleep(BATCH_PAUSE);
                 }
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock && !is_ending => drop(is_ready(&fifo, TICK)),
-            Err(_) => break true,
+            Err(error) if error.kind() != ErrorKind::WouldBlock || is_ending => break true,
+            Err(_) if last_heard.elapsed() < TICK => thread::sleep(BATCH_PAUSE),
+            Err(_) => drop(is_ready(&fifo, TICK)),
         }
     };
     if !splitter.rest().is_empty() {

@@ -3,6 +3,7 @@
 pub mod axis;
 mod conv;
 mod fields;
+pub mod param;
 pub mod read;
 pub mod suites;
 mod validate;

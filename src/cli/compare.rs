@@ -111,6 +111,11 @@ impl Compare {
         let result = launch::on_devices(&self.flags_of_side(0, "before"), |first| {
             launch::on_devices(&self.flags_of_side(1, "after"), |second| {
                 second.log.bar.finish_and_clear();
+                let cases = input::fitted(
+                    cases.clone(),
+                    &self.cases,
+                    first.supervisor.crew.platform.device.memory_bytes,
+                );
                 let (before, after) = sides.insert((side_of(first)?, side_of(second)?));
                 let mut before = Rival { runner: first, side: before };
                 rivals::run(&mut before, &mut Rival { runner: second, side: after }, &cases, self.threshold)?;

@@ -11,7 +11,7 @@ use crate::case::Pass;
 use crate::case::axis::Limits;
 use crate::journal::Api;
 use crate::text::parse_bytes;
-use crate::worker::protocol::Engines;
+use crate::worker::protocol::{Engines, Guard};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cases")]
@@ -40,13 +40,18 @@ pub struct CaseFlags {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Running")]
 pub struct RunFlags {
-    /// `torch` (what PyTorch would pick), `all` (all that the heuristics offer), or a tag such as eng23
+    /// `torch` (what PyTorch would pick), `all` (all that the heuristics offer), `exhaustive` (every
+    /// engine and knob, within --time), or a tag such as eng23
     #[arg(long, default_value = "torch")]
     pub engines: Engines,
 
     /// cuDNN's interface: `graph`, or `legacy` as in PyTorch 1.x
     #[arg(long, default_value = "graph")]
     pub api: Api,
+
+    /// Which end of each buffer touches unmapped memory, with any --engines but `torch`: `end` or `start`
+    #[arg(long, default_value = "end")]
+    pub guard: Guard,
 
     /// A GPU's index or UUID, `all` (each in turn), `cpu`, or `auto` (the CPU if there is no GPU)
     #[arg(long, default_value = "0")]

@@ -201,6 +201,7 @@ impl Launch<'_> {
             log: &mut self.log,
             repro,
             api: flags.api,
+            guard: flags.guard,
             engines: flags.engines.clone(),
             seed: flags.seed,
             check: !flags.no_check,

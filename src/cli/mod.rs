@@ -7,12 +7,14 @@ mod doctor;
 mod explain;
 mod export;
 mod flags;
+mod hunt;
 mod import;
 mod input;
 mod launch;
 mod replay;
 mod report;
 mod run;
+mod shrink;
 mod sweep;
 mod versions;
 
@@ -46,6 +48,8 @@ enum Command {
     Sweep(sweep::Sweep),
     Bisect(bisect::Bisect),
     Compare(compare::Compare),
+    Hunt(hunt::Hunt),
+    Shrink(shrink::Shrink),
     Import(import::Import),
     Capture(capture::Capture),
     Explain(explain::Explain),
@@ -113,6 +117,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Sweep(sweep) => sweep.execute(),
         Command::Bisect(bisect) => bisect.execute(),
         Command::Compare(compare) => compare.execute(),
+        Command::Hunt(hunt) => hunt.execute(),
+        Command::Shrink(shrink) => shrink.execute(),
         Command::Import(import) => import.execute(),
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),

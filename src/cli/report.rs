@@ -79,7 +79,7 @@ impl Report {
             if conclusions.is_empty() || self.verbose {
                 text += &(self.searches(section) + &self.cases(section));
             }
-            text.extend(conclusions.iter().map(Sheet::for_terminal));
+            text.extend(conclusions.iter().map(Sheet::for_terminal).chain(section.printed.clone()));
             text
         });
         sections.collect::<Vec<_>>().join("\n")

@@ -75,7 +75,7 @@ impl FromStr for Tag {
     fn from_str(text: &str) -> anyhow::Result<Tag> {
         let text = text.trim().to_lowercase();
         parse_engine(&text).or_else(|| parse_algorithm(&text)).ok_or_else(|| {
-            anyhow!("expected torch, all, or a tag such as eng23, eng23_k2=8_k13=1 or the legacy algo1")
+            anyhow!("expected torch, all, exhaustive, or a tag such as eng23, eng23_k2=8_k13=1 or the legacy algo1")
         })
     }
 }

@@ -19,6 +19,9 @@ pub struct Defect {
     passes: Vec<Pass>,
     #[serde(default)]
     pub engines: Vec<String>,
+    /// The kinds of finding that are this defect.
+    #[serde(default, skip_serializing)]
+    kinds: Vec<String>,
     pub affected: String,
     pub fixed: Option<String>,
     pub sources: Vec<String>,
@@ -163,6 +166,10 @@ pub fn resemblances(case: &Case) -> Vec<Resemblance> {
         .filter(|defect| defect.example.is_some())
         .filter_map(|defect| defect.compare(case))
         .collect()
+}
+
+pub fn of_kind(kind: &str) -> Option<&'static Defect> {
+    DEFECTS.iter().find(|defect| defect.kinds.iter().any(|known| known == kind))
 }
 
 /// The defects that no shape is known to set off, and that some of the cases could meet.

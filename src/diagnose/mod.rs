@@ -7,4 +7,5 @@ pub mod limits;
 pub mod output;
 pub mod remedies;
 pub mod signs;
+pub mod symptom;
 pub mod verdict;

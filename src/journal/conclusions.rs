@@ -157,6 +157,9 @@ pub struct Finding {
     pub status: Option<String>,
     pub message: Option<String>,
     pub reach: Reach,
+    /// A larger case with the same kind of failure, to which PyTorch is more exposed than to this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exposed: Option<Exposure>,
     /// The id of the known defect that it matches.
     pub known: Option<String>,
     /// How many cases showed this kind.
@@ -169,6 +172,18 @@ pub struct Finding {
     #[serde(default)]
     pub indifferent: Vec<String>,
     pub repro: String,
+}
+
+impl Finding {
+    pub fn nearest_reach(&self) -> Reach {
+        self.exposed.as_ref().map_or(self.reach, |exposed| exposed.reach)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exposure {
+    pub reach: Reach,
+    pub case: Case,
 }
 
 /// A property without which the failure goes away.

@@ -4,16 +4,19 @@ pub mod checkup;
 mod conclusions;
 mod environment;
 mod file;
+mod hunts;
 mod searches;
 mod trial;
 
 use serde::{Deserialize, Serialize};
 
 pub use conclusions::{
-    Cause, Change, ChangeKind, Comparison, Difference, Finding, Fix, Need, Reach, Reproduced, Verdict,
+    Cause, Change, ChangeKind, Comparison, Difference, Exposure, Finding, Fix, Need, Reach, Reproduced,
+    Verdict,
 };
 pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
 pub use file::{Journal, Writer};
+pub use hunts::{Coverage, Draw, Origin};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
 pub use searches::{ReleaseChange, ReleaseResult, ReleaseSearch};
 pub use trial::{Api, Attempt, Check, Measured, MemoryUse, Mismatch, Outcome, Step, Trial, engine_number};
@@ -35,6 +38,8 @@ pub enum Record {
     Comparison(Box<Comparison>),
     Change(Change),
     Finding(Box<Finding>),
+    Draw(Box<Draw>),
+    Coverage(Coverage),
     End(End),
     /// A type from a later version.
     #[serde(other)]

@@ -146,6 +146,9 @@ pub struct Attempt {
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<Mismatch>,
+    /// `workspace` or `output`, if a wrong result turns right when that starts as zeros and not as NaN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stale: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -167,6 +170,7 @@ impl Attempt {
             swallowed: false,
             message: None,
             mismatch: None,
+            stale: None,
             notes: Vec::new(),
         }
     }

@@ -10,7 +10,6 @@ use crate::text::bytes;
 use crate::torch::dispatch::{self, Platform};
 
 const ASSUMED: &str = "PyTorch 2.11 with cuDNN 9.19, on an Ampere or later GPU";
-const CURRENT: Platform = Platform { cudnn_version: 91900, capability: 8 };
 /// The oldest platform that PyTorch treats differently.
 const OLD: Platform = Platform { cudnn_version: 90100, capability: 7 };
 
@@ -45,7 +44,7 @@ pub struct Caveat {
 
 impl Explanation<'_> {
     pub fn of(case: &Case) -> Explanation<'_> {
-        let reason = dispatch::bypass(case, CURRENT);
+        let reason = dispatch::bypass(case, dispatch::CURRENT);
         Explanation {
             id: &case.id,
             case,

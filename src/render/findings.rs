@@ -19,7 +19,7 @@ pub fn ranked(findings: &[Finding]) -> Vec<&Finding> {
         kept.push(finding);
     }
     kept.sort_by_key(|finding| {
-        (finding.reach, Reverse(finding.outcome), finding.known.is_some(), &finding.kind)
+        (finding.nearest_reach(), Reverse(finding.outcome), finding.known.is_some(), &finding.kind)
     });
     kept
 }
@@ -58,6 +58,13 @@ fn entries(finding: &Finding, verbose: bool) -> Vec<Entry> {
         Entry { tone: Some(finding.outcome), ..Entry::new(finding.outcome, symptom) },
         Entry::new("reach", [finding.reach.phrase().into()]),
         Entry::new(if finding.minimal { "smallest case" } else { "case" }, [words::case(&finding.case)]),
+        Entry::new(
+            "found in",
+            finding
+                .exposed
+                .iter()
+                .map(|larger| format!("{}, where {}", larger.case.summary(), larger.reach.phrase())),
+        ),
         Entry::new("needs", needs),
         Entry::new("also with", indifferent),
     ];

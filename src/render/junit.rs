@@ -6,7 +6,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::outline::{Outline, Section};
 use super::view::SearchView;
-use super::{comparison, findings, run, verdict, words};
+use super::{comparison, findings, hunt, run, verdict, words};
 use crate::case::Pass;
 use crate::journal::{
     Change, ChangeKind, Check, Class, Comparison, Finding, Outcome, Reproduced, Trial, Verdict,
@@ -73,6 +73,10 @@ pub fn report(outlines: &[Outline]) -> Result<String> {
 fn tests(section: &Section) -> Vec<TestCase> {
     let mut tests: Vec<TestCase> = section.verdicts.iter().copied().map(of_verdict).collect();
     tests.extend(section.findings.iter().map(of_finding));
+    let clean = section.coverage.filter(|coverage| coverage.checked > 0 && section.findings.is_empty());
+    tests.extend(
+        clean.map(|coverage| test("hunt", "no finding", Status::Passed, &hunt::sheet(coverage).title, "")),
+    );
     for (comparison, changes) in &section.comparisons {
         tests.push(of_comparison(comparison, changes, section.is_partial));
         tests.extend(changes.iter().map(of_change));

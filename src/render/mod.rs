@@ -8,6 +8,7 @@ pub mod explain;
 pub mod export;
 pub mod findings;
 pub mod html;
+pub mod hunt;
 pub mod junit;
 pub mod outline;
 mod picture;

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::journal::{
-    Boundary, Change, Comparison, Coordinates, DeviceKind, End, Environment, Finding, Journal, Record,
-    SearchKind, Trial, Verdict,
+    Boundary, Change, Comparison, Coordinates, Coverage, DeviceKind, End, Environment, Finding, Journal,
+    Record, SearchKind, Trial, Verdict,
 };
 use crate::render::sheet::Sheet;
 use crate::render::view::SearchView;
-use crate::render::{comparison, findings, verdict, words};
+use crate::render::{comparison, doctor, findings, hunt, verdict, versions, words};
 
 /// Beyond any search, and small enough that laying out an axis never overflows.
 const MAX_VALUE: u64 = 1 << 62;
@@ -40,6 +40,10 @@ pub struct Section<'a> {
     pub comparisons: Vec<(&'a Comparison, Vec<Change>)>,
     /// Ranked, and the last of each kind.
     pub findings: Vec<Finding>,
+    /// How far a hunt got.
+    pub coverage: Option<&'a Coverage>,
+    /// What `doctor` or a bisection of releases concluded, as the terminal showed it.
+    pub printed: Vec<String>,
     /// The journal has no end, or its command stopped early.
     pub is_partial: bool,
 }
@@ -65,10 +69,11 @@ impl Notice {
             ),
         };
         let starts = journal.records().filter_map(|record| match record {
-            Record::Start(start) => Some(start),
+            Record::Start(start) => Some(words::start(start)),
+            Record::Draw(draw) => Some(words::case(&draw.case)),
             _ => None,
         });
-        Some(Notice { title, reason, last_start: starts.last().map(words::start) })
+        Some(Notice { title, reason, last_start: starts.last() })
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -87,6 +92,7 @@ impl<'a> Section<'a> {
         };
         let (mut cases, mut places) = (Vec::<Vec<&Trial>>::new(), HashMap::new());
         let (mut verdicts, mut comparisons, mut found) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut coverage, mut printed) = (None, Vec::new());
         for record in records {
             match record {
                 Record::Trial(trial) => {
@@ -102,6 +108,9 @@ impl<'a> Section<'a> {
                     changes.push(change.clone());
                 }
                 Record::Finding(finding) => found.push(Finding::clone(finding)),
+                Record::Coverage(latest) => coverage = Some(latest),
+                Record::Checkup(checkup) => printed.push(doctor::show(checkup)),
+                Record::Boundary(edge) if edge.over_releases.is_some() => printed.push(versions::show(edge)),
                 _ => {}
             }
         }
@@ -113,7 +122,17 @@ impl<'a> Section<'a> {
         }
         cases.retain(|trials| !trials.is_empty());
         let findings = findings::ranked(&found).into_iter().cloned().collect();
-        Ok(Section { environment, searches, cases, verdicts, comparisons, findings, is_partial })
+        Ok(Section {
+            environment,
+            searches,
+            cases,
+            verdicts,
+            comparisons,
+            findings,
+            coverage,
+            printed,
+            is_partial,
+        })
     }
 
     /// What the command concluded. Where there is any, the trials are only its working.
@@ -126,8 +145,9 @@ impl<'a> Section<'a> {
             }
             sheet
         });
-        let findings = (!self.findings.is_empty()).then(|| findings::sheet(&self.findings, verbose));
-        verdicts.chain(comparisons).chain(findings).collect()
+        let findings = (!self.findings.is_empty() || self.coverage.is_some())
+            .then(|| findings::sheet(&self.findings, verbose));
+        verdicts.chain(comparisons).chain(findings).chain(self.coverage.map(hunt::sheet)).collect()
     }
 
     pub fn is_bisection(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::journal::{Environment, Journal, Outcome, Ran, Record, Trial, Writer};
+use crate::journal::{Coverage, Environment, Finding, Journal, Outcome, Ran, Record, Trial, Writer};
 use crate::{render, text};
 
 /// What `--resume` takes from an unfinished journal: each finished point, and nothing that was
@@ -16,6 +16,10 @@ pub struct Earlier {
     pub environment: Option<Environment>,
     pub lines: Vec<String>,
     pub ran: Vec<Ran>,
+    pub findings: Vec<Finding>,
+    pub coverage: Option<Coverage>,
+    /// The case that a hunt was at, which may not have finished.
+    pub last_draw: Option<u64>,
 }
 
 impl Earlier {
@@ -29,7 +33,6 @@ impl Earlier {
                 | Record::Verdict(_)
                 | Record::Comparison(_)
                 | Record::Change(_)
-                | Record::Finding(_)
                 | Record::End(_) => continue,
                 Record::Trial(trial) => {
                     trials.push(*trial);
@@ -49,6 +52,9 @@ impl Earlier {
                     continue;
                 }
                 Record::Point(point) => earlier.ran.push(Ran { point, trials: std::mem::take(&mut trials) }),
+                Record::Draw(draw) => earlier.last_draw = Some(draw.index),
+                Record::Finding(finding) => earlier.findings.push(*finding),
+                Record::Coverage(coverage) => earlier.coverage = Some(coverage),
                 Record::Search(_) | Record::Checkup(_) | Record::Unknown => {}
             }
             earlier.lines.extend(lines.drain(..).chain([line]));
@@ -104,7 +110,7 @@ impl Log {
         match &record {
             Record::Start(start) => self.bar.set_message(text::printable(&render::words::start(start))),
             Record::Environment(environment) => self.environment = Some(environment.clone()),
-            Record::Trial(_) => {}
+            Record::Trial(_) | Record::Draw(_) | Record::Finding(_) | Record::Coverage(_) => {}
             Record::Search(_) => self.recent = vec![record],
             Record::Point(_) => {
                 self.bar.inc(1);

@@ -1,5 +1,7 @@
 //! Joins the pieces: gives jobs to the supervisor, and writes what comes back into the journal.
 
+pub mod finding;
+pub mod hunt;
 mod log;
 mod probe;
 pub mod program;
@@ -17,9 +19,9 @@ pub use repro::{Repro, command_line};
 
 use crate::case::Case;
 use crate::case::axis::Limits;
-use crate::journal::{Api, Coordinates, DeviceKind, Point, Record, Start, Trial};
+use crate::journal::{Api, Attempt, Coordinates, DeviceKind, Point, Record, Start, Trial};
 use crate::supervisor::{Progress, Supervisor};
-use crate::worker::protocol::{Engines, Job};
+use crate::worker::protocol::{DEFAULT_BUDGET, Engines, Guard, Job};
 
 const LOOK_AHEAD: usize = 16;
 
@@ -29,6 +31,7 @@ pub struct Runner<'a> {
     pub repro: Repro,
     pub api: Api,
     pub engines: Engines,
+    pub guard: Guard,
     pub seed: u64,
     pub check: bool,
 }
@@ -37,13 +40,34 @@ impl Runner<'_> {
     /// The check takes memory and time of its own, so it is left out under a memory limit.
     pub fn job(&self, case: Case, limits: Limits) -> Job {
         let check = self.check && !limits.fill_the_card();
-        Job { api: self.api, limits, seed: self.seed, check, ..Job::new(case) }.on(self.engines.clone())
+        Job { api: self.api, guard: self.guard, limits, seed: self.seed, check, ..Job::new(case) }
+            .on(self.engines.clone())
     }
 
     /// The job for one of several cases, which lets the worker compile plans for the next ones.
     pub fn job_among(&self, cases: &[(Case, Limits)], place: usize) -> Job {
         let upcoming = cases[place + 1..].iter().take(LOOK_AHEAD).map(|(case, _)| case.content()).collect();
-        Job { upcoming, ..self.job(cases[place].0.clone(), cases[place].1) }
+        // What is left of --time is shared among the passes that are left.
+        let passes = (cases.len() - place) * cases[place].0.passes.len();
+        let budget = self
+            .supervisor
+            .crew
+            .deadline
+            .left()
+            .map_or(DEFAULT_BUDGET, |left| left.mul_f64(0.8 / passes as f64));
+        Job { upcoming, budget, ..self.job(cases[place].0.clone(), cases[place].1) }
+    }
+
+    /// Runs a job without journalling it, for searches whose trials are too many to keep.
+    pub fn attempts(&mut self, job: &Job) -> Result<Vec<Attempt>> {
+        let mut attempts = Vec::new();
+        self.supervisor.run(job, &mut |progress| {
+            if let Progress::Finished(attempt) = progress {
+                attempts.push(attempt.clone());
+            }
+            Ok(())
+        })?;
+        Ok(attempts)
     }
 
     /// Adds each trial to `trials` as it ends, so that an interruption loses none.
@@ -65,16 +89,7 @@ impl Runner<'_> {
                 engine: position.engine.clone(),
             })),
             Progress::Finished(attempt) => {
-                let (case, operation) = (job.case.clone(), job.case.operation(attempt.pass));
-                let trial = Trial {
-                    case,
-                    operation,
-                    api: job.api,
-                    engines: job.engines.to_string(),
-                    attempt: attempt.clone(),
-                    limits: job.limits,
-                    repro: repro.of_attempt(job, attempt),
-                };
+                let trial = repro.trial(job, attempt);
                 trials.push(trial.clone());
                 log.write(Record::Trial(Box::new(trial)))
             }

@@ -15,7 +15,7 @@ use crate::diagnose::verdict::leads_with_memory;
 use crate::diagnose::verdict::runs::{Runs, Tried};
 use crate::journal::{Api, Coordinates, DeviceKind, Outcome, Ran};
 use crate::stop::Stop;
-use crate::text::MIB;
+use crate::text::{self, MIB};
 use crate::torch::{dispatch, errata};
 use crate::worker::protocol::{Engines, Job};
 
@@ -137,19 +137,34 @@ impl Replay<'_, '_> {
         if !leads_with_memory(runs, self.account) {
             return Ok(());
         }
-        if let Some(enough) = runs.squeezed.last().filter(|ran| ran.works()).cloned() {
-            let amounts = NUDGES_MIB.map(|more| memory_taken(&runs.case, &enough) + more * MIB);
-            runs.needed = self
-                .first_with_memory(&runs.case, enough.api(), amounts, true)?
-                .and_then(|(job, _)| job.limits.memory);
+        let mut enough = None;
+        if let Some(ran) = runs.squeezed.last().filter(|ran| ran.works()).cloned() {
+            let amounts = NUDGES_MIB.map(|more| memory_taken(&runs.case, &ran) + more * MIB);
+            enough = self.first_with_memory(&runs.case, ran.api(), amounts, true)?;
+            runs.needed = enough.as_ref().and_then(|(job, _)| job.limits.memory);
         }
         // `--free` would leave a smaller layer just as little, so remedies need a fixed total.
         let Some(alike) = alike else { return Ok(()) };
         let amounts = NUDGES_MIB.map(|less| memory_taken(&runs.case, &alike).saturating_sub(less * MIB));
-        match self.first_with_memory(&runs.case, alike.api(), amounts, false)? {
-            Some((job, ran)) => self.try_remedies(runs, &job, ran),
-            None => Ok(()),
+        let Some((job, original)) = self.first_with_memory(&runs.case, alike.api(), amounts, false)? else {
+            return Ok(());
+        };
+        if let Some(((roomier, ran), bytes)) = enough.zip(runs.needed) {
+            let text = format!(
+                "free some memory: this layer alone needs {}, and more for its fastest engines",
+                text::bytes(bytes)
+            );
+            let remedy =
+                Remedy { name: "more memory".into(), text, price: Price::Setting, case: roomier.case };
+            runs.tried.push(Tried::new(remedy, ran));
         }
+        self.try_remedies(runs, &job, original)?;
+        // A card this full slows everything, which is not the remedy's cost.
+        for tried in runs.tried.iter_mut().filter(|tried| tried.ran.works()) {
+            let job = self.job(&tried.remedy.case, "on a free card", tried.ran.api(), Limits::default());
+            tried.time_ms = self.run(&job, false)?.point.time_ms;
+        }
+        Ok(())
     }
 
     fn first_with_memory(
@@ -184,11 +199,10 @@ impl Replay<'_, '_> {
             let text = "use cuDNN's graph API: PyTorch 2, without TORCH_CUDNN_V8_API_DISABLED".into();
             let ran = self
                 .run(&Job { case: case.clone(), api: Api::Graph, ..job.clone() }.on(Engines::Torch), fresh)?;
-            runs.tried.push(Tried {
-                remedy: Remedy { name: "the graph API".into(), text, price: Price::Setting, case },
+            runs.tried.push(Tried::new(
+                Remedy { name: "the graph API".into(), text, price: Price::Setting, case },
                 ran,
-                file: None,
-            });
+            ));
         } else {
             self.try_errata(runs, job)?;
         }
@@ -196,7 +210,7 @@ impl Replay<'_, '_> {
             for remedy in alternatives {
                 let ran = self.run(&Job { case: remedy.case.clone(), ..job.clone() }, fresh)?;
                 let works = ran.works();
-                runs.tried.push(Tried { remedy, ran, file: None });
+                runs.tried.push(Tried::new(remedy, ran));
                 if works {
                     break;
                 }
@@ -228,7 +242,7 @@ impl Replay<'_, '_> {
             super::command_line([file.as_str()])
         );
         let remedy = Remedy { name: "blocking the engines".into(), text, price: Price::Setting, case };
-        runs.tried.push(Tried { remedy, ran, file: Some(file) });
+        runs.tried.push(Tried { file: Some(file), ..Tried::new(remedy, ran) });
         Ok(())
     }
 }

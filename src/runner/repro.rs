@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::journal::{Api, Attempt, Outcome, Platform};
+use crate::journal::{Api, Attempt, Outcome, Platform, Trial};
 use crate::text;
-use crate::worker::protocol::{Engines, Job};
+use crate::worker::protocol::{Engines, Guard, Job};
 
 /// Variables that change what cuDNN, or PyTorch's choice of plan, does.
 const VARIABLES: [&str; 5] = [
@@ -52,7 +52,19 @@ impl Repro {
         self.line(job, &job.engines.to_string(), None)
     }
 
-    pub fn of_attempt(&self, job: &Job, attempt: &Attempt) -> String {
+    pub fn trial(&self, job: &Job, attempt: &Attempt) -> Trial {
+        Trial {
+            case: job.case.clone(),
+            operation: job.case.operation(attempt.pass),
+            api: job.api,
+            engines: job.engines.to_string(),
+            attempt: attempt.clone(),
+            limits: job.limits,
+            repro: self.of_attempt(job, attempt),
+        }
+    }
+
+    fn of_attempt(&self, job: &Job, attempt: &Attempt) -> String {
         // Running as PyTorch is a sequence, to be repeated whole. But a benchmark search may choose
         // otherwise next time, and what PyTorch swallows shows only when its engine runs alone.
         let is_its_own = attempt.swallowed || (job.case.benchmark && attempt.outcome > Outcome::Error);
@@ -76,6 +88,7 @@ impl Repro {
         add("--engines", Some(engines.to_string()).filter(|engines| engines != "torch"));
         let is_implied = job.api == Api::Graph || engines.starts_with("algo");
         add("--api", (!is_implied).then(|| job.api.to_string()));
+        add("--guard", (job.guard != Guard::End).then(|| job.guard.to_string()));
         add("--memory", job.limits.memory.map(text::exact_bytes));
         add("--free", job.limits.free.map(text::exact_bytes));
         add("--set", job.limits.workspace.map(|bytes| format!("workspace={}", text::exact_bytes(bytes))));

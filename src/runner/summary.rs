@@ -77,7 +77,7 @@ pub fn point(job: &Job, trials: &[Trial], repro: String) -> Point {
 /// timing, and a run of all engines makes no choice. A signature has none of these.
 fn signature(job: &Job, class: Class, mut engines: BTreeMap<Pass, String>, squeezed: bool) -> Signature {
     engines.values_mut().for_each(|tag| tag.truncate(engine_number(tag).len()));
-    let has_no_choice = job.engines == Engines::All || (job.case.benchmark && job.engines == Engines::Torch);
+    let has_no_choice = job.engines.is_every() || (job.case.benchmark && job.engines == Engines::Torch);
     if has_no_choice && class.outcome == Outcome::Ok {
         engines.clear();
     }

@@ -2,9 +2,11 @@
 //! landscapes. They work on places `0..len`; a `Scale` turns those into values.
 
 pub mod bisect;
+pub mod hunt;
 mod line;
 pub mod map;
 pub mod scale;
+pub mod shrink;
 pub mod sweep;
 pub mod versions;
 

@@ -27,8 +27,11 @@ pub struct Crew {
     may_fill: bool,
     worker: Option<Process>,
     worker_is_fresh: bool,
-    /// Started, with their libraries loading, and holding no device memory.
+    /// Started, with their libraries loading, and holding no device memory unless they are warm.
     spares: VecDeque<Process>,
+    spares_are_warm: bool,
+    /// Killed, and not yet waited for.
+    dismissed: Option<Process>,
     ballast: Option<(Process, u64)>,
 }
 
@@ -58,6 +61,8 @@ impl Crew {
             worker,
             worker_is_fresh: true,
             spares: VecDeque::new(),
+            spares_are_warm: false,
+            dismissed: None,
             ballast: None,
         })
     }
@@ -89,14 +94,27 @@ impl Crew {
     pub fn refresh(&mut self) -> Result<()> {
         if !self.is_fresh() {
             self.start_spares()?;
-            self.worker = None;
+            let mut worker = self.worker.take();
+            worker.iter_mut().for_each(Process::dismiss);
+            // Dropping it waits until its memory is back, which a warm spare need not.
+            self.dismissed = worker.filter(|_| self.spares_are_warm);
         }
         Ok(())
     }
 
+    /// Spares make their context while they wait. That takes device memory, so it is for searches
+    /// that expect many faults and look for no memory edge.
+    pub fn keep_spares_warm(&mut self) {
+        self.spares_are_warm = true;
+    }
+
     fn start_spares(&mut self) -> Result<()> {
         while self.spares.len() < SPARES {
-            self.spares.push_back(Process::start(&self.command, &self.setup)?);
+            let mut spare = Process::start(&self.command, &self.setup)?;
+            if self.spares_are_warm {
+                spare.send(&Request::WarmUp);
+            }
+            self.spares.push_back(spare);
         }
         Ok(())
     }

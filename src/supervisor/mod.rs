@@ -4,7 +4,7 @@ mod crew;
 mod process;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -84,7 +84,7 @@ impl Supervisor {
 
     /// Goes through the engines of one pass, with a new worker after each that spoils one.
     fn run_first_pass(&mut self, mut job: Job, observe: Observer) -> Result<MemoryUse> {
-        let mut attempts: Vec<Attempt> = Vec::new();
+        let (mut attempts, start, budget) = (Vec::<Attempt>::new(), Instant::now(), job.budget);
         loop {
             let done = self.exchange(&Request::Run(job.clone()), &job, &mut |progress| match progress {
                 Progress::Finished(attempt) => {
@@ -105,12 +105,13 @@ impl Supervisor {
             if done.spoiled && engine_to_blame {
                 let culprit = engines.last().and_then(|engine| engine.parse::<Tag>().ok());
                 let operation = job.case.operation(job.case.passes[0]);
-                let is_shunned = job.shuns_failures && job.api == Api::Graph;
+                let is_shunned =
+                    (job.shuns_failures || job.engines == Engines::Exhaustive) && job.api == Api::Graph;
                 job.shunned.extend(culprit.filter(|_| is_shunned).map(|tag| (operation, tag.index)));
-                job.done = engines;
+                (job.done, job.budget) = (engines, budget.saturating_sub(start.elapsed()));
                 continue;
             }
-            if job.engines == Engines::All && attempts.iter().all(|attempt| attempt.outcome < Outcome::Ok) {
+            if job.engines.is_every() && attempts.iter().all(|attempt| attempt.outcome < Outcome::Ok) {
                 observe(Progress::Finished(&no_engine_left(job.case.passes[0], &attempts)))?;
             }
             return Ok(done.memory);

@@ -13,6 +13,9 @@ pub struct Platform {
     pub capability: u32,
 }
 
+/// What is assumed where no GPU is at hand.
+pub const CURRENT: Platform = Platform { cudnn_version: 91900, capability: 8 };
+
 /// The layer as it reaches cuDNN. PyTorch makes f64 and 1D tensors contiguous, and adds the odd
 /// part of uneven padding to the input itself.
 pub fn as_dispatched(case: &Case) -> Case {

@@ -1,44 +1,16 @@
-//! Runs engines one by one between guards: each buffer ends at an unmapped page, output and
+//! Runs engines one by one between guards: each buffer touches an unmapped page, output and
 //! workspace start as NaN, and whatever an engine should not touch is verified afterwards.
 
+use std::time::Instant;
+
+use super::exhaustive::Settings;
+use super::placement::{FULL_ALIGNMENT, Guarded};
 use super::protocol::Engines;
 use super::stage::{Stage, role};
 use crate::case::{Conv, Operand, Pass};
 use crate::device::{Buffers, Content, Failure, Offer, Side, Span, Tag, fill_until_free};
 use crate::journal::{Api, Attempt, Outcome, Reach, Step};
-use crate::text::MIB;
 use crate::torch::{dispatch, legacy};
-
-const FULL_ALIGNMENT: u64 = 512;
-/// How far in front of a buffer stray writes are looked for.
-const WATCHED_SLACK: u64 = 2 * MIB;
-
-/// A buffer as near to the end of its mapping as its alignment allows.
-#[derive(Clone, Copy, Default)]
-struct Guarded {
-    mapping: Span,
-    buffer: Span,
-}
-
-impl Guarded {
-    /// Room for the buffer at exactly this alignment, wherever the mapping ends.
-    fn room(bytes: u64, alignment: u64) -> u64 {
-        bytes.next_multiple_of(FULL_ALIGNMENT) + alignment % FULL_ALIGNMENT * 2
-    }
-
-    fn place(mapping: Span, bytes: u64, alignment: u64) -> Guarded {
-        let mut address = (mapping.end() - bytes) / alignment * alignment;
-        if alignment < FULL_ALIGNMENT && address.is_multiple_of(2 * alignment) {
-            address -= alignment;
-        }
-        Guarded { mapping, buffer: Span { address, bytes } }
-    }
-
-    fn slack(&self) -> [Span; 2] {
-        let start = self.mapping.address.max(self.buffer.address.saturating_sub(WATCHED_SLACK));
-        [Span::between(start, self.buffer.address), Span::between(self.buffer.end(), self.mapping.end())]
-    }
-}
 
 struct Rig<'s, 'a> {
     stage: &'s mut Stage<'a>,
@@ -70,9 +42,8 @@ pub fn run(stage: &mut Stage, platform: Option<dispatch::Platform>) {
         needs_filling: true,
         reachable: Vec::new(),
     };
-    match rig.prepare(reaches_cudnn) {
-        Ok(offers) => rig.run_engines(&offers),
-        Err(failure) => rig.stage.report(rig.stage.failed(failure)),
+    if let Err(failure) = rig.prepare(reaches_cudnn).and_then(|offers| rig.run_engines(&offers)) {
+        rig.stage.report(rig.stage.failed(failure));
     }
     rig.release();
 }
@@ -90,8 +61,8 @@ impl Rig<'_, '_> {
         if let (Engines::Pinned(tag), true) = (&job.engines, offers.is_empty()) {
             offers.push(self.unlisted(tag)?);
         }
-        offers.retain(|offer| !job.done.contains(&offer.tag.to_string()));
-        if offers.is_empty() {
+        offers.retain(|offer| self.is_due(offer));
+        if offers.is_empty() && job.engines != Engines::Exhaustive {
             return Ok(offers);
         }
         for operand in Operand::ALL {
@@ -101,7 +72,7 @@ impl Rig<'_, '_> {
                 .stage
                 .at(role(&job.case, self.pass, operand))
                 .allocate_guarded(Guarded::room(bytes, alignment))?;
-            self.tensors[operand as usize] = Guarded::place(mapping, bytes, alignment);
+            self.tensors[operand as usize] = Guarded::place(mapping, bytes, alignment, job.guard);
         }
         if let Some(free) = job.limits.free {
             fill_until_free(self.stage.device, free, &mut self.ballast);
@@ -125,34 +96,101 @@ impl Rig<'_, '_> {
         let is_kept = matches!(outcome, Outcome::Ok | Outcome::Wrong | Outcome::Fault);
         match self.reachable.iter().position(|reachable| reachable == tag) {
             None => Reach::Never,
-            Some(place) if is_kept && (place == 0 || self.stage.job.engines == Engines::All) => {
-                Reach::Default
-            }
+            Some(place) if is_kept && (place == 0 || self.stage.job.engines.is_every()) => Reach::Default,
             Some(_) => Reach::Benchmark,
         }
     }
 
-    fn run_engines(&mut self, offers: &[Offer]) {
-        for offer in offers {
+    fn is_due(&self, offer: &Offer) -> bool {
+        let job = self.stage.job;
+        (job.compiles || !offer.compiles) && !job.done.contains(&offer.tag.to_string())
+    }
+
+    fn run_engines(&mut self, offers: &[Offer]) -> Result<(), Failure> {
+        let is_unspoiled = offers.iter().all(|offer| self.run_and_report(offer));
+        match (&self.stage.job.engines, self.stage.job.api) {
+            (Engines::Exhaustive, Api::Graph) if is_unspoiled => self.run_other_settings(offers),
+            _ => Ok(()),
+        }
+    }
+
+    /// Most settings are refused when their plan is built, and those are not reported.
+    fn run_other_settings(&mut self, offered: &[Offer]) -> Result<(), Failure> {
+        self.stage.begin(self.pass, None);
+        let engines = self.stage.at(Step::Plan).engines(&self.conv)?.into_iter();
+        let is_wanted = |offer: &Offer| {
+            !self.stage.is_shunned(&self.conv, offer) && (self.stage.job.compiles || !offer.compiles)
+        };
+        let (mut settings, start) =
+            (Settings::new(engines.filter(|engine| is_wanted(&engine.offer))), Instant::now());
+        while start.elapsed() < self.stage.job.budget
+            && let Some(offer) = settings.take()
+        {
+            let (began, is_new) =
+                (Instant::now(), self.is_due(&offer) && offered.iter().all(|other| other.tag != offer.tag));
             self.stage.begin(self.pass, Some(&offer.tag));
-            let mut workspace_bytes = None;
-            let result = self.run_engine(offer, &mut workspace_bytes);
-            let mut attempt =
-                Attempt { workspace_bytes, ..result.unwrap_or_else(|failure| self.stage.failed(failure)) };
-            if attempt.outcome == Outcome::Oom && self.stage.job.engines == Engines::All {
-                // No program could use this engine here, and that is no defect.
-                attempt.outcome = Outcome::Skipped;
+            if is_new
+                && self.stage.at(Step::Plan).build(&self.conv, &offer.tag).is_ok()
+                && !self.run_and_report(&offer)
+            {
+                return Ok(());
             }
-            attempt.reach = Some(self.reach(&offer.tag, attempt.outcome));
-            let job = self.stage.job;
-            attempt.chosen =
-                attempt.reach == Some(Reach::Default) && job.engines == Engines::All && !job.case.benchmark;
-            self.stage.report(attempt);
-            if self.stage.done.spoiled {
-                return;
-            }
+            settings.charge(&offer.tag, began.elapsed());
+        }
+        self.stage.begin(self.pass, None);
+        match settings.left() {
+            0 => Ok(()),
+            left => Err(Failure::new(
+                Outcome::Skipped,
+                format!("{left} more knob settings were not tried; raise --time"),
+            )),
+        }
+    }
+
+    /// Returns whether this worker can go on.
+    fn run_and_report(&mut self, offer: &Offer) -> bool {
+        self.stage.begin(self.pass, Some(&offer.tag));
+        let (job, mut workspace_bytes) = (self.stage.job, None);
+        let result = self.run_engine(offer, &mut workspace_bytes);
+        let mut attempt =
+            Attempt { workspace_bytes, ..result.unwrap_or_else(|failure| self.stage.failed(failure)) };
+        if attempt.outcome == Outcome::Oom && job.engines.is_every() {
+            // No program could use this engine here, and that is no defect.
+            attempt.outcome = Outcome::Skipped;
+        }
+        attempt.reach = Some(self.reach(&offer.tag, attempt.outcome));
+        attempt.chosen =
+            attempt.reach == Some(Reach::Default) && job.engines.is_every() && !job.case.benchmark;
+        self.stage.report(attempt);
+        if !self.stage.done.spoiled {
             self.stage.device.forget(&self.conv, Some(&offer.tag));
         }
+        !self.stage.done.spoiled
+    }
+
+    /// Runs an engine whose values were wrong again, with zeros where it had NaN.
+    fn blame_old_contents(
+        &mut self,
+        tag: &Tag,
+        buffers: &Buffers,
+        attempt: &mut Attempt,
+    ) -> Result<(), Failure> {
+        let result = buffers.tensor(self.conv.result());
+        for (name, in_output) in [("workspace", Content::Poison), ("output", Content::Zero)] {
+            self.stage.fill(&[(buffers.workspace, Content::Zero), (result, in_output)])?;
+            self.stage.at(Step::Execute).execute(&self.conv, tag, buffers)?;
+            let mut again = self.stage.attempt();
+            self.stage.check_values(&self.conv, buffers, &mut again)?;
+            if again.outcome == Outcome::Ok && (buffers.workspace.bytes > 0 || name == "output") {
+                attempt.stale = Some(name.into());
+                attempt
+                    .message
+                    .get_or_insert_default()
+                    .push_str(&format!("; it is right if the {name} starts as zeros"));
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn run_engine(&mut self, offer: &Offer, workspace_bytes: &mut Option<u64>) -> Result<Attempt, Failure> {
@@ -178,7 +216,9 @@ impl Rig<'_, '_> {
             let damage = changed.iter().zip(&watched).filter(|(count, _)| **count > 0);
             let damage: Vec<String> =
                 damage.map(|(count, (_, _, what))| format!("it overwrote {count} {what}")).collect();
-            if !damage.is_empty() {
+            if damage.is_empty() && attempt.outcome == Outcome::Wrong {
+                self.blame_old_contents(&offer.tag, &buffers, &mut attempt)?;
+            } else if !damage.is_empty() {
                 (attempt.outcome, attempt.step) = (Outcome::Wrong, Some(Step::Check));
                 attempt.message =
                     Some(attempt.message.into_iter().chain(damage).collect::<Vec<_>>().join("; "));
@@ -204,7 +244,7 @@ impl Rig<'_, '_> {
             }
             mapping = self.stage.device.allocate_guarded(room)?;
         }
-        self.workspace = Guarded::place(mapping, bytes, FULL_ALIGNMENT);
+        self.workspace = Guarded::place(mapping, bytes, FULL_ALIGNMENT, self.stage.job.guard);
         Ok(())
     }
 

@@ -52,10 +52,11 @@ impl Stage<'_> {
         first: Timing,
         attempt: &mut Attempt,
     ) -> Result<bool, Failure> {
-        let is_chosen = self.job.engines != super::protocol::Engines::All || self.fastest_ms.is_none();
+        let is_chosen = !self.job.engines.is_every() || self.fastest_ms.is_none();
         let is_wanted = self.job.measure && attempt.outcome == Outcome::Ok;
         if !is_wanted || (first.ms - first.launch_ms > SLOW_MS && !is_chosen) {
-            let again = first.is_cold().then(|| self.at(Step::Execute).execute(conv, &offer.tag, buffers));
+            let again = (first.is_cold() && !self.job.in_bulk)
+                .then(|| self.at(Step::Execute).execute(conv, &offer.tag, buffers));
             attempt.time_ms = Some(again.transpose()?.unwrap_or(first).ms);
             return Ok(false);
         }

@@ -1,8 +1,10 @@
 //! The process that touches the device. It may crash or hang; its supervisor will not.
 
 mod as_torch;
+mod exhaustive;
 mod guarded;
 mod measure;
+mod placement;
 pub mod protocol;
 mod rehearsal;
 mod stage;
@@ -14,9 +16,10 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use crate::case::Pass;
 use crate::device::cpu::{self, Cpu};
 use crate::device::cuda::{Gpu, Libraries, nvml};
-use crate::device::{Device, Failure, Memory, Span, fill_until_free};
+use crate::device::{Device, Failure, Memory, Side, Span, fill_until_free};
 use crate::journal::{Cudnn, DeviceInfo, DeviceKind, Outcome, Platform, Step};
 use crate::torch::{Policy, dispatch};
 use crate::{locate, text};
@@ -73,7 +76,12 @@ impl Worker {
         let last = match request {
             Request::Run(job) => {
                 let done = self.work(&job, None, send)?;
-                Event::Done(Done { libraries: locate::mapped_libraries(), ..done })
+                // Reading the process's map takes as long as some trials do.
+                let is_due = !job.in_bulk || job.case.passes.len() == Pass::ALL.len();
+                Event::Done(Done {
+                    libraries: if is_due { locate::mapped_libraries() } else { Vec::new() },
+                    ..done
+                })
             }
             Request::Rehearse { mut job, held_at } => {
                 // Timing cannot be rehearsed; the first plan that fits stands in for the fastest.
@@ -83,6 +91,14 @@ impl Worker {
                 Event::Done(self.work(&job, Some(shift), send)?)
             }
             Request::Leave(bytes) => Event::Left(self.leave(bytes)?),
+            Request::WarmUp => {
+                // Whatever goes wrong here goes wrong again, and is reported, in the first job.
+                let _ = self
+                    .libraries
+                    .as_ref()
+                    .map(|libraries| open(libraries, &mut self.gpu)?.use_handle(Side::Forward));
+                return Ok(());
+            }
             Request::WhoElse => {
                 Event::Occupant(self.libraries.as_ref().and_then(|loaded| nvml::occupant(&loaded.card.uuid)))
             }
@@ -114,7 +130,10 @@ impl Worker {
                 &mut cpu
             }
             Some(libraries) => match open(libraries, &mut self.gpu) {
-                Ok(gpu) => gpu,
+                Ok(gpu) => {
+                    gpu.keep_mappings(job.in_bulk);
+                    gpu
+                }
                 Err(failure) if failure.outcome == Outcome::Oom => {
                     send(Event::Attempt(stage::failed(&position, failure)));
                     return Ok(Done { spoiled: true, ..Done::default() });

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::device::Tag;
 use crate::journal::{Api, Attempt, MemoryUse, Platform, Step};
+use crate::text::named_enum;
 use crate::torch;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +32,14 @@ pub enum Engines {
     #[default]
     Torch,
     All,
+    Exhaustive,
     Pinned(Tag),
+}
+
+impl Engines {
+    pub fn is_every(&self) -> bool {
+        matches!(self, Engines::All | Engines::Exhaustive)
+    }
 }
 
 impl FromStr for Engines {
@@ -40,6 +49,7 @@ impl FromStr for Engines {
         Ok(match text.to_lowercase().as_str() {
             "torch" => Engines::Torch,
             "all" => Engines::All,
+            "exhaustive" => Engines::Exhaustive,
             tag => Engines::Pinned(tag.parse()?),
         })
     }
@@ -50,10 +60,29 @@ impl fmt::Display for Engines {
         match self {
             Engines::Torch => f.write_str("torch"),
             Engines::All => f.write_str("all"),
+            Engines::Exhaustive => f.write_str("exhaustive"),
             Engines::Pinned(tag) => tag.fmt(f),
         }
     }
 }
+
+named_enum! {
+    /// The end of a buffer that touches unmapped memory. A mapping is too coarse for both to.
+    #[derive(Default)]
+    Guard {
+        #[default]
+        End = "end",
+        Start = "start",
+    }
+}
+
+impl Guard {
+    pub fn other(self) -> Guard {
+        if self == Guard::End { Guard::Start } else { Guard::End }
+    }
+}
+
+pub const DEFAULT_BUDGET: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
@@ -71,6 +100,13 @@ pub struct Job {
     pub shunned: Vec<(Pass, i64)>,
     /// Once an engine has cost a worker, leave out its other configurations.
     pub shuns_failures: bool,
+    pub guard: Guard,
+    /// Include the engines that compile at run time.
+    pub compiles: bool,
+    /// The time for each pass's settings under `Engines::Exhaustive`.
+    pub budget: Duration,
+    /// One of thousands: its times do not matter, and its mappings are kept for the next.
+    pub in_bulk: bool,
     /// Engines that an earlier worker has dealt with.
     pub done: Vec<String>,
     /// Cases that come next, whose plans are worth building now.
@@ -91,9 +127,19 @@ impl Job {
             errata: None,
             shunned: Vec::new(),
             shuns_failures: false,
+            guard: Guard::End,
+            compiles: true,
+            budget: DEFAULT_BUDGET,
+            in_bulk: false,
             done: Vec::new(),
             upcoming: Vec::new(),
         }
+    }
+
+    /// For trials by the thousand. PyTorch's own choice is among all engines, so it gets no run of its own.
+    pub fn in_bulk(self) -> Job {
+        let engines = if self.engines == Engines::Torch { Engines::All } else { self.engines.clone() };
+        Job { in_bulk: true, shuns_failures: true, ..self }.on(engines)
     }
 
     /// The same job on other engines. A tag belongs to one interface.
@@ -115,6 +161,8 @@ pub enum Request {
     /// Become the ballast: hold all but this much of the card.
     Leave(u64),
     WhoElse,
+    /// Make the context and a handle now. There is no answer.
+    WarmUp,
 }
 
 /// Where a worker is. If it dies or hangs, this is what gets the blame.

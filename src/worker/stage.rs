@@ -94,8 +94,10 @@ impl<'a> Stage<'a> {
     }
 
     pub fn report(&mut self, attempt: Attempt) {
-        // A handle that could not be made leaves nothing behind.
-        let lingers = attempt.outcome == Outcome::Error && attempt.step != Some(Step::Handle);
+        // A handle or a plan that could not be made has run nothing.
+        let is_harmless =
+            attempt.step == Some(Step::Handle) || (self.job.in_bulk && attempt.step == Some(Step::Plan));
+        let lingers = attempt.outcome == Outcome::Error && !is_harmless;
         self.done.spoiled |= lingers || attempt.outcome == Outcome::Fault;
         if attempt.is_success() {
             self.done.memory.workspace = self.done.memory.workspace.max(attempt.workspace_bytes.unwrap_or(0));
@@ -135,12 +137,16 @@ impl<'a> Stage<'a> {
         Ok(offers)
     }
 
+    pub fn is_shunned(&self, conv: &Conv, offer: &Offer) -> bool {
+        self.job.shunned.contains(&(conv.operation, offer.tag.index))
+    }
+
     /// Those of them that the job asks for.
     pub fn offers(&mut self, case: &Case, conv: &Conv) -> Result<Vec<Offer>, Failure> {
         let mut offers = self.listed(case, conv)?;
         offers.retain(|offer| match &self.job.engines {
             Engines::Torch => self.policy.accepts(case, conv, offer),
-            Engines::All => !self.job.shunned.contains(&(conv.operation, offer.tag.index)),
+            Engines::All | Engines::Exhaustive => !self.is_shunned(conv, offer),
             Engines::Pinned(tag) => tag.selects(&offer.tag),
         });
         Ok(offers)
@@ -152,7 +158,9 @@ impl<'a> Stage<'a> {
             return;
         }
         let (job, as_torch) = (self.job, self.job.engines == Engines::Torch);
-        for (place, case) in [&job.case].into_iter().chain(&job.upcoming).enumerate() {
+        for (place, case) in
+            [&job.case].into_iter().chain(&job.upcoming).enumerate().skip(usize::from(!job.compiles))
+        {
             let case = if as_torch { dispatch::as_dispatched(case) } else { case.clone() };
             for &pass in &case.passes {
                 let conv = Conv::new(&case, pass);

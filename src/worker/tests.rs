@@ -17,6 +17,11 @@ const LAYER: &str = r#"{"input":[2,4,9,9],"weight":[4,4,3,3]}"#;
 /// Runs after eng1 has computed the right result.
 type Defect = fn(&mut Cpu, &Conv, &Buffers) -> Result<(), Failure>;
 
+thread_local! {
+    /// Whether the workspace and the output held NaN before the latest execution.
+    static WAS_POISONED: std::cell::Cell<[bool; 2]> = Default::default();
+}
+
 struct Scripted {
     cpu: Cpu,
     defect: Defect,
@@ -69,6 +74,8 @@ impl Device for Scripted {
         self.cpu.build(conv, tag)
     }
     fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure> {
+        let before = [buffers.workspace, buffers.tensor(conv.result())];
+        WAS_POISONED.set(before.map(|span| self.cpu.bytes(span).first() == Some(&crate::check::POISON)));
         self.cpu.execute(conv, tag, buffers)?;
         if tag.index == 1 {
             (self.defect)(&mut self.cpu, conv, buffers)?;
@@ -231,6 +238,22 @@ fn with_no_plan_left_the_error_is_pytorchs() {
         (last.outcome, last.message.unwrap().as_str()),
         (Outcome::Error, "GET was unable to find an engine to execute this computation")
     );
+}
+
+#[test]
+fn a_result_that_depends_on_old_contents_names_the_buffer() {
+    fn spoil_if(cpu: &mut Cpu, at: &Buffers, was_poisoned: bool) -> Result<(), Failure> {
+        overwrite(cpu, at.tensor(Operand::Y).address, if was_poisoned { 4 } else { 0 })
+    }
+    let table: [(Defect, Option<&str>); 3] = [
+        (|cpu, _, at| spoil_if(cpu, at, WAS_POISONED.get()[0]), Some("workspace")),
+        (|cpu, _, at| spoil_if(cpu, at, WAS_POISONED.get()[1]), Some("output")),
+        (|cpu, _, at| spoil_if(cpu, at, true), None),
+    ];
+    for (defect, stale) in table {
+        let first = attempts(&mut Scripted::new(defect), &job(case(LAYER), Engines::All)).remove(0);
+        assert_eq!((first.outcome, first.stale.as_deref()), (Outcome::Wrong, stale));
+    }
 }
 
 fn forward(case: Case, engines: Engines) -> Job {

@@ -30,7 +30,7 @@ fn bad_usage_gets_a_way_forward() {
         ("run layer", "did you mean `layers`?"),
         ("run layers --id regnet", "did you mean `regnet-1x1`?"),
         ("run smoke --memory 12", "needs a unit"),
-        ("run smoke --engines fastest", "an engine tag"),
+        ("run smoke --engines fastest", "a tag such as"),
         ("run smoke --cudnn /nowhere", "--cudnn /nowhere"),
         ("run smoke --set bacth=2", "did you mean `batch`?"),
         ("sweep smoke --over batch", "needs values"),

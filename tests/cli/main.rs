@@ -2,10 +2,13 @@
 
 mod bisect;
 mod capture;
+mod compare;
 mod doctor;
 mod export;
+mod hunt;
 mod input;
 mod processes;
+mod replay;
 mod run;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,4 +1,8 @@
-"""Trains densenet161 on 1024 px images with benchmark on, and prints each step's seconds."""
+"""Trains densenet161 on 1024 px images with benchmark on, and prints each step's seconds.
+
+densenet_steps.py STEPS   that many steps
+densenet_steps.py -       a step for each line of standard input
+"""
 
 import sys
 import time
@@ -12,11 +16,11 @@ with torch.device("cuda"):
     model = torchvision.models.densenet161()
     image, label = torch.randn(1, 3, 1024, 1024), torch.ones(1, dtype=torch.long)
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
-for _ in range(int(sys.argv[1])):
+for _ in sys.stdin if sys.argv[1] == "-" else range(int(sys.argv[1])):
     start = time.monotonic()
     loss = torch.nn.functional.cross_entropy(model(image), label)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
     torch.cuda.synchronize()
-    print("step", time.monotonic() - start)
+    print("step", time.monotonic() - start, flush=True)

@@ -3,6 +3,7 @@
 mod boundaries;
 mod capture;
 mod engines;
+mod hunts;
 mod legacy;
 mod replay;
 #[path = "../support/mod.rs"]

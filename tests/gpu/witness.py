@@ -113,8 +113,9 @@ def log_of(case):
 
 def logged_algorithms(case):
     names = {"Forward": "fwd", "BackwardData": "dgrad", "BackwardFilter": "wgrad"}
-    call = r"function cudnnConvolution(\w+)\(\) called.*?mathType:.*?\((\d)\).*?algo:.*?\((\d)\)"
-    calls = re.findall(call, log_of(case), re.DOTALL)
+    call = r"cudnnConvolution(\w+)\(\) called.*?mathType:.*?\((\d)\).*?algo:.*?\((\d)\)"
+    records = (re.match(call, record, re.DOTALL) for record in log_of(case).split(") function "))
+    calls = [record.groups() for record in records if record]
     return {names[name]: f"algo{algorithm}_math={math}" for name, math, algorithm in calls}
 
 

@@ -76,7 +76,7 @@ fn serve(context: Context, cudnn: &'static Cudnn, queue: &Mutex<Receiver<Order>>
 }
 
 fn build(cudnn: &'static Cudnn, handle: Handle, conv: &Conv, tag: &Tag) -> Built {
-    let mut graph = Graph::new(cudnn, handle, conv)?;
+    let mut graph = Graph::new(cudnn, Some(handle), conv)?;
     graph.offers(Heuristic::Instant)?;
     graph.offers(Heuristic::Fallback)?;
     graph.build(handle, tag)

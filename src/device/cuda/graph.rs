@@ -125,6 +125,14 @@ fn operation(cudnn: &'static Cudnn, conv: &Conv, parts: &[Descriptor]) -> Result
     Ok(operation)
 }
 
+pub fn operation_and_parts(cudnn: &'static Cudnn, conv: &Conv) -> Result<Vec<Descriptor>, Failure> {
+    let mut parts =
+        Operand::ALL.iter().map(|&operand| tensor(cudnn, conv, operand)).collect::<Result<Vec<_>, _>>()?;
+    parts.push(convolution(cudnn, conv)?);
+    parts.insert(0, operation(cudnn, conv, &parts)?);
+    Ok(parts)
+}
+
 fn describe(config: &Descriptor) -> Result<Offer, Failure> {
     let engine = config.get_children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)?.pop();
     let engine = engine.ok_or_else(|| Failure::new(Outcome::Error, "a configuration names no engine"))?;
@@ -163,16 +171,12 @@ fn knob_range(info: &Descriptor) -> Result<Knob, Failure> {
 }
 
 impl Graph {
-    pub fn new(cudnn: &'static Cudnn, handle: Handle, conv: &Conv) -> Result<Graph, Failure> {
-        let mut parts = Operand::ALL
-            .iter()
-            .map(|&operand| tensor(cudnn, conv, operand))
-            .collect::<Result<Vec<_>, _>>()?;
-        parts.push(convolution(cudnn, conv)?);
-        parts.insert(0, operation(cudnn, conv, &parts)?);
+    /// cuDNN 9 needs no handle for this, and so no GPU.
+    pub fn new(cudnn: &'static Cudnn, handle: Option<Handle>, conv: &Conv) -> Result<Graph, Failure> {
+        let parts = operation_and_parts(cudnn, conv)?;
         let descriptor = cudnn.descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?;
         descriptor.set_children(CUDNN_ATTR_OPERATIONGRAPH_OPS, &parts[..1])?;
-        descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, &[handle])?;
+        handle.map_or(Ok(()), |handle| descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, &[handle]))?;
         descriptor.finalize("the graph")?;
         let graph = Arc::new(Built { descriptor, _parts: parts, _base: None });
         Ok(Graph { cudnn, configs: HashMap::new(), offers: HashMap::new(), graph })
@@ -260,14 +264,17 @@ impl Graph {
     }
 
     pub fn build(&mut self, handle: Handle, tag: &Tag) -> Result<Plan, Failure> {
-        let config = match self.configs.get(tag) {
-            Some(config) => config.clone(),
-            // An engine or knob that does not exist is refused with all sorts of statuses.
-            None => Arc::new(
-                self.configure(tag)
-                    .map_err(|failure| Failure { outcome: Outcome::Unsupported, ..failure })?,
-            ),
-        };
+        match self.configs.get(tag) {
+            Some(config) => self.plan(handle, config.clone()),
+            // What nobody offered is refused with all sorts of statuses.
+            None => self
+                .configure(tag)
+                .and_then(|config| self.plan(handle, Arc::new(config)))
+                .map_err(|failure| Failure { outcome: Outcome::Unsupported, ..failure }),
+        }
+    }
+
+    fn plan(&self, handle: Handle, config: Arc<Built>) -> Result<Plan, Failure> {
         let descriptor = self.cudnn.descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?;
         descriptor.set_children(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, [&config.descriptor])?;
         descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, &[handle])?;

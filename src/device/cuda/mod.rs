@@ -37,6 +37,9 @@ const PTX: &CStr = match CStr::from_bytes_with_nul(concat!(include_str!("kernels
     Err(_) => panic!("PTX is text"),
 };
 
+const IDLE_MAPPINGS: usize = 12;
+const LARGEST_IDLE_MAPPING: u64 = 128 * crate::text::MIB;
+
 /// The driver and cuDNN, loaded. This takes no device memory yet.
 #[derive(Clone)]
 pub struct Libraries {
@@ -74,6 +77,7 @@ impl Libraries {
             current: Side::Forward,
             handle_cost: 0,
             guarded: HashMap::new(),
+            idle_mappings: None,
             graphs: HashMap::new(),
             plans: HashMap::new(),
             legacy: HashMap::new(),
@@ -92,12 +96,23 @@ pub struct Gpu {
     meter: Meter,
     builders: Builders,
     guarded: HashMap<u64, driver::Mapping>,
+    /// Small mappings that are kept for the next buffers, if any are to be.
+    idle_mappings: Option<Vec<driver::Mapping>>,
     graphs: HashMap<Conv, Graph>,
     plans: HashMap<(Conv, Tag), Plan>,
     legacy: HashMap<Conv, legacy::Layer>,
 }
 
 impl Gpu {
+    /// Mapping a buffer takes longer than a small trial. Kept ones would move a memory edge.
+    pub fn keep_mappings(&mut self, keep: bool) {
+        let idle = self.idle_mappings.take().unwrap_or_default();
+        match keep {
+            true => self.idle_mappings = Some(idle),
+            false => idle.into_iter().for_each(|mapping| self.context.unmap(mapping)),
+        }
+    }
+
     fn handle(&self) -> Result<Handle, Failure> {
         self.handles[self.current as usize]
             .ok_or_else(|| Failure::new(Outcome::Error, "there is no cuDNN handle"))
@@ -107,7 +122,7 @@ impl Gpu {
         let handle = self.handle()?;
         Ok(match self.graphs.entry(conv.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Graph::new(self.cudnn, handle, conv)?),
+            Entry::Vacant(entry) => entry.insert(Graph::new(self.cudnn, Some(handle), conv)?),
         })
     }
 
@@ -147,16 +162,25 @@ impl Memory for Gpu {
     }
 
     fn release(&mut self, span: Span) {
-        match self.guarded.remove(&span.address) {
-            Some(mapping) => self.context.unmap(mapping),
-            None => self.context.free(span),
+        let Some(mut mapping) = self.guarded.remove(&span.address) else { return self.context.free(span) };
+        if let Some(idle) = self.idle_mappings.as_mut().filter(|_| span.bytes <= LARGEST_IDLE_MAPPING) {
+            idle.push(mapping);
+            if idle.len() <= IDLE_MAPPINGS {
+                return;
+            }
+            mapping = idle.remove(0);
         }
+        self.context.unmap(mapping);
     }
 }
 
 impl Device for Gpu {
     fn allocate_guarded(&mut self, bytes: u64) -> Result<Span, Failure> {
-        let mapping = self.context.map_guarded(bytes)?;
+        let kept = self.idle_mappings.as_mut().and_then(|idle| {
+            let large_enough = (0..idle.len()).filter(|&place| idle[place].span.bytes >= bytes);
+            Some(idle.remove(large_enough.min_by_key(|&place| idle[place].span.bytes)?))
+        });
+        let mapping = kept.map_or_else(|| self.context.map_guarded(bytes), Ok)?;
         let span = mapping.span;
         self.guarded.insert(span.address, mapping);
         Ok(span)
@@ -278,3 +302,5 @@ impl Device for Gpu {
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod wheel_tests;

@@ -142,8 +142,6 @@ fn verified(runs: &Runs) -> Vec<(&Tried, Fix)> {
         // A wrong result is cured only by a right one.
         verified: tried.ran.point.checked || original.attempt.outcome != Outcome::Wrong,
         time_ratio: tried
-            .ran
-            .point
             .time_ms
             .zip(runs.baseline_ms().filter(|&ms| ms > 0.0))
             .map(|(ms, baseline)| ms / baseline * work(&runs.case) / work(&tried.remedy.case)),

@@ -27,6 +27,13 @@ pub struct Tried {
     pub ran: Ran,
     /// The errata file that it ran with.
     pub file: Option<String>,
+    pub time_ms: Option<f64>,
+}
+
+impl Tried {
+    pub fn new(remedy: Remedy, ran: Ran) -> Tried {
+        Tried { remedy, time_ms: ran.point.time_ms, ran, file: None }
+    }
 }
 
 impl Ran {

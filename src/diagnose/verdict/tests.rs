@@ -101,10 +101,9 @@ fn a_pass_here_names_what_differs_and_verifies_nothing() {
 
 fn with_remedies(mut runs: Runs, cures: impl Fn(&Case) -> bool) -> Runs {
     runs.original = Some(faulting());
-    let tried = |remedy: remedies::Remedy| Tried {
-        ran: if cures(&remedy.case) { passing() } else { faulting() },
-        remedy,
-        file: None,
+    let tried = |remedy: remedies::Remedy| {
+        let ran = if cures(&remedy.case) { passing() } else { faulting() };
+        Tried::new(remedy, ran)
     };
     runs.tried = remedies::remedies(&runs.case).concat().into_iter().map(tried).collect();
     runs

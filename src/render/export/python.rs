@@ -10,8 +10,6 @@ use crate::check::Pattern;
 use crate::journal::{Api, Outcome, Reach};
 use crate::torch::{dispatch, errata};
 
-/// Assumed where no journal says what ran.
-const CURRENT: dispatch::Platform = dispatch::Platform { cudnn_version: 91900, capability: 8 };
 const FULL_ALIGNMENT: u64 = 512;
 
 #[derive(Template)]
@@ -112,7 +110,7 @@ fn extras(case: &Case) -> String {
 
 fn bypass(subject: &Subject) -> Option<&'static str> {
     let platform = subject.environment.and_then(|environment| environment.platform.for_torch());
-    dispatch::bypass_on(subject.api, &subject.case, platform.unwrap_or(CURRENT))
+    dispatch::bypass_on(subject.api, &subject.case, platform.unwrap_or(dispatch::CURRENT))
 }
 
 /// Where the script cannot do what convprobe did.

@@ -32,6 +32,7 @@ struct SectionPart<'a> {
     caveat: Option<&'static str>,
     /// Which of several bisected layers binds.
     binding: String,
+    printed: Vec<String>,
     sheets: Vec<SheetPart>,
     searches: Vec<SearchPart<'a>>,
     cases: Option<Cases<'a>>,
@@ -64,6 +65,7 @@ impl<'a> SectionPart<'a> {
         SectionPart {
             command: &section.environment.command,
             caveat: section.caveat(),
+            printed: section.printed.iter().map(|text| strip_str(text).to_string()).collect(),
             binding: strip_str(binding.unwrap_or_default().trim()).to_string(),
             searches: searches.map(|(view, trials)| SearchPart::new(view, trials, &device)).collect(),
             cases: ((section.searches.is_empty() && sheets.is_empty()) || !section.cases.is_empty())

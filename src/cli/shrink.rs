@@ -1,0 +1,83 @@
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::flags::{CaseFlags, RunFlags};
+use super::{Exit, input, launch, tell};
+use crate::case::Case;
+use crate::case::axis::Limits;
+use crate::diagnose::symptom;
+use crate::journal::{Finding, Record};
+use crate::render;
+use crate::runner::Runner;
+use crate::stop::Stop;
+use crate::worker::protocol::Job;
+
+/// Reduce a failing case to its smallest form, and say what the failure needs
+#[derive(Args)]
+#[command(after_help = "\
+Each kind of failure of each case is shrunk, unless --pass and --engines narrow them.
+
+Examples:
+  convprobe shrink defects --id wgrad-dilated --out small.jsonl
+  convprobe shrink defects --id illegal-address --pass fwd --engines eng45
+  convprobe export small.jsonl --as cpp
+
+Exits 0 when it has an answer, and 125 if nothing fails or --time runs out.")]
+pub struct Shrink {
+    #[command(flatten)]
+    cases: CaseFlags,
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+impl Shrink {
+    pub fn execute(self) -> Result<Exit> {
+        ensure!(!self.flags.resume, "`shrink` cannot be resumed; give it the smallest case so far");
+        let cases = input::load(&self.cases, self.flags.limits())?;
+        ensure!(
+            cases.iter().all(|(_, limits)| !limits.fill_the_card()),
+            "a lack of memory has no smallest form; use `bisect`"
+        );
+        launch::on_devices(&self.flags, |runner| {
+            runner.supervisor.crew.keep_spares_warm();
+            let mut findings = Vec::new();
+            let result =
+                cases.iter().try_for_each(|(case, limits)| shrink_case(runner, case, *limits, &mut findings));
+            if !findings.is_empty() {
+                runner.log.show(&render::findings::show(&findings))?;
+            }
+            result?;
+            ensure!(!findings.is_empty(), Stop::NoAnswer("there is no failure to shrink".into()));
+            Ok(Exit::Fine)
+        })
+    }
+}
+
+fn shrink_case(runner: &mut Runner, case: &Case, limits: Limits, findings: &mut Vec<Finding>) -> Result<()> {
+    let (job, mut seen) = (runner.job(case.clone(), limits).in_bulk(), BTreeSet::new());
+    for guard in [job.guard, job.guard.other()] {
+        let job = Job { guard, ..job.clone() };
+        for attempt in runner.attempts(&job)? {
+            let Some(kind) = symptom::kind(case.operation(attempt.pass), &attempt)
+                .filter(|kind| seen.insert(kind.clone()))
+            else {
+                continue;
+            };
+            let Some(mut confirmed) = runner.confirm(&job, &attempt, &kind)? else {
+                tell("note", &format!("{}: {kind} did not happen again in a fresh worker", case.id));
+                continue;
+            };
+            let result = runner.shrink(&mut confirmed, None);
+            runner.log.write(Record::Finding(Box::new(confirmed.finding.clone())))?;
+            findings.push(confirmed.finding);
+            result?;
+        }
+        if !seen.is_empty() {
+            return Ok(());
+        }
+    }
+    tell("note", &format!("{}: no engine fails on it", case.id));
+    Ok(())
+}

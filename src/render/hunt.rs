@@ -1,0 +1,22 @@
+//! How much a hunt covered.
+
+use super::sheet::{Entry, Sheet};
+use crate::journal::Coverage;
+use crate::text::counted;
+
+pub fn sheet(coverage: &Coverage) -> Sheet {
+    let Coverage { cases, checked, seconds, timeouts, unconfirmed, reached } = coverage;
+    let (cases, rate) = (counted(*cases as usize, "case"), *checked as f64 / seconds.max(1e-3));
+    let title = format!("{cases}, {checked} checked configurations in {seconds:.0} s: {rate:.0} a second");
+    let mut sheet = Sheet { title, ..Sheet::default() };
+    let entries = reached.iter().map(|(&operation, tags)| {
+        let engines = counted(coverage.engines(operation), "engine");
+        Entry::new(operation, [format!("{engines}, {}", counted(tags.len(), "configuration"))])
+    });
+    sheet.add("Reached", entries);
+    let unknowns =
+        [(timeouts, "outlasted --timeout"), (unconfirmed, "failed, but not again in a fresh worker")];
+    let unknowns = unknowns.into_iter().filter(|(count, _)| **count > 0);
+    sheet.add("Left open", unknowns.map(|(count, what)| Entry::plain(format!("{count} {what}"))));
+    sheet
+}

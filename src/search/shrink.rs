@@ -1,0 +1,286 @@
+//! Reduces a failing case until no single step can go further, then asks what the failure needs.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use crate::case::param::Param;
+use crate::case::{Case, Conv, Dtype, Layout, Pass};
+use crate::journal::Need;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Answer {
+    FailsAlike,
+    /// The same configuration ran, and its values were right.
+    Passes,
+    /// It declined, could not run, or failed in another way.
+    Neither,
+}
+
+/// Holds the smallest failing case so far, so that an error in the oracle loses nothing.
+pub struct Shrinker<'a> {
+    pub case: Case,
+    oracle: &'a mut dyn FnMut(&Case) -> Result<Answer>,
+    answers: HashMap<Case, Answer>,
+}
+
+/// The very operation that cuDNN got for a pass, as an ordinary layer with that one pass.
+pub fn as_operation(case: &Case, pass: Pass) -> Case {
+    let Conv { operation, x, w, stride, padding, dilation, dtype, layout, alignment, .. } =
+        Conv::new(case, pass);
+    let (id, groups, passes) = (case.id.clone(), case.groups, vec![operation]);
+    let (deterministic, allow_tf32) = (case.deterministic, case.allow_tf32);
+    Case {
+        id,
+        groups,
+        passes,
+        stride,
+        padding,
+        dilation,
+        dtype,
+        layout,
+        alignment,
+        deterministic,
+        allow_tf32,
+        ..Case::new(x, w)
+    }
+}
+
+/// Smaller values, smallest first: a failure costs a new worker, so the first one found should count.
+fn below(now: u64, least: u64) -> Vec<u64> {
+    let powers = (0..64).map(|power| 1 << power);
+    let nearer = (1..64).map(|power| now - (now >> power));
+    let mut values: Vec<u64> =
+        powers.chain(nearer).chain([least, 3]).filter(|value| (least..now).contains(value)).collect();
+    values.extend((now > least).then(|| now - 1));
+    values.sort_unstable();
+    values.dedup();
+    values
+}
+
+/// Lowers a parameter, and with it the padding or the input by as much as the kernel's span falls,
+/// so that the output keeps its size.
+fn keeping_the_output(case: &Case, param: Param, value: u64) -> Vec<Case> {
+    let (Param::Kernel(axis) | Param::Dilation(axis)) = param else { return Vec::new() };
+    let span = |case: &Case| case.dilation[axis] * (case.weight[axis + 2] - 1);
+    let smaller = param.with(case, value);
+    let less = |other: Param, amount: u64| other.with(&smaller, other.get(case).saturating_sub(amount));
+    let fall = span(case) - span(&smaller);
+    vec![less(Param::Padding(axis), fall / 2), less(Param::Size(axis), fall)]
+}
+
+/// The steps along one parameter, the boldest first.
+fn steps_of(case: &Case, param: Param) -> Vec<Case> {
+    let with = |value| keeping_the_output(case, param, value).into_iter().chain([param.with(case, value)]);
+    below(param.get(case), param.least()).into_iter().flat_map(with).collect()
+}
+
+/// The steps that change several numbers at once: an axis made trivial or dropped, both kinds of
+/// channel together, and full alignment.
+fn simplifications(case: &Case) -> Vec<Case> {
+    let mut steps = vec![Case { alignment: 512, ..case.clone() }];
+    for axis in 0..case.spatial_axes() {
+        let along = [
+            Param::Size,
+            Param::Kernel,
+            Param::Stride,
+            Param::Dilation,
+            Param::Padding,
+            Param::UnevenPadding,
+        ];
+        let flat = along.iter().fold(case.clone(), |case, param| param(axis).with(&case, 0));
+        if case.spatial_axes() == 3 {
+            let mut dropped = case.clone();
+            for (list, first) in [
+                (&mut dropped.input, 2),
+                (&mut dropped.weight, 2),
+                (&mut dropped.stride, 0),
+                (&mut dropped.dilation, 0),
+                (&mut dropped.output_padding, 0),
+            ] {
+                list.remove(first + axis);
+            }
+            dropped.padding.remove(axis);
+            steps.push(dropped);
+        }
+        steps.push(flat);
+    }
+    let both = Param::Inputs.get(case).min(Param::Outputs.get(case));
+    steps.extend(
+        below(both, 1).into_iter().map(|value| Param::Inputs.with(&Param::Outputs.with(case, value), value)),
+    );
+    steps
+}
+
+impl<'a> Shrinker<'a> {
+    pub fn new(case: Case, oracle: &'a mut dyn FnMut(&Case) -> Result<Answer>) -> Shrinker<'a> {
+        Shrinker { answers: HashMap::from([(case.clone(), Answer::FailsAlike)]), case, oracle }
+    }
+
+    fn ask(&mut self, case: &Case) -> Result<Answer> {
+        if !self.answers.contains_key(case) {
+            let answer = if case.validate().is_ok() { (self.oracle)(case)? } else { Answer::Neither };
+            self.answers.insert(case.clone(), answer);
+        }
+        Ok(self.answers[case])
+    }
+
+    /// Takes the first step that keeps the failure, if any does.
+    fn take_one(&mut self, steps: Vec<Case>) -> Result<bool> {
+        for step in steps {
+            if step != self.case && self.ask(&step)? == Answer::FailsAlike {
+                self.case = step;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Each round takes one step for each parameter, so that none is refined before the others have fallen.
+    pub fn shrink(&mut self) -> Result<()> {
+        loop {
+            let mut moved = self.take_one(simplifications(&self.case))?;
+            for param in Param::all(&self.case) {
+                moved |= self.take_one(steps_of(&self.case, param))?;
+            }
+            if !moved {
+                return Ok(());
+            }
+        }
+    }
+
+    /// What the failure needs, each with a neighbour that passes, and what it was seen not to need.
+    pub fn explain(&mut self) -> Result<(Vec<Need>, Vec<String>)> {
+        let (case, mut needs, mut indifferent) = (self.case.clone(), Vec::new(), Vec::new());
+        for (text, neighbour) in relations(&case) {
+            if neighbour != case && self.ask(&neighbour)? == Answer::Passes {
+                needs.push(Need { text: text.into(), neighbour });
+            }
+        }
+        for param in Param::all(&case) {
+            for value in below(param.get(&case), param.least()).into_iter().rev() {
+                let neighbour = param.with(&case, value);
+                if self.ask(&neighbour)? == Answer::Passes {
+                    needs.push(Need {
+                        text: format!("{} {} ({value} passes)", param.name(&case), param.get(&case)),
+                        neighbour,
+                    });
+                    break;
+                }
+            }
+        }
+        let dtypes = Dtype::ALL.iter().map(|&dtype| {
+            (dtype.name(), Case { dtype, alignment: case.alignment.max(dtype.bytes()), ..case.clone() })
+        });
+        let layouts = Layout::ALL.iter().map(|&layout| (layout.name(), Case { layout, ..case.clone() }));
+        for (what, variants) in [("data type", dtypes.collect::<Vec<_>>()), ("layout", layouts.collect())] {
+            let (mut failing, mut passing) = (Vec::new(), None);
+            for (name, variant) in variants {
+                match self.ask(&variant)? {
+                    Answer::FailsAlike => failing.push(name),
+                    Answer::Passes => passing = passing.or(Some((name, variant))),
+                    Answer::Neither => {}
+                }
+            }
+            match passing {
+                Some((name, neighbour)) => {
+                    needs.push(Need { text: format!("{} ({name} passes)", failing.join(" or ")), neighbour })
+                }
+                None if failing.len() > 1 => {
+                    indifferent.push(format!("any {what} that the engine takes ({})", failing.join(", ")))
+                }
+                None => {}
+            }
+        }
+        Ok((needs, indifferent))
+    }
+}
+
+/// Properties that tie numbers together, each with the nearest case that lacks it.
+fn relations(case: &Case) -> Vec<(&'static str, Case)> {
+    let capped = |param: fn(usize) -> Param, cap: &dyn Fn(usize) -> u64| {
+        (0..case.spatial_axes())
+            .fold(case.clone(), |case, axis| param(axis).with(&case, param(axis).get(&case).min(cap(axis))))
+    };
+    let kernel = |axis: usize| case.weight[axis + 2];
+    let rounded = [Param::Inputs, Param::Outputs]
+        .iter()
+        .fold(case.clone(), |case, param| param.with(&case, param.get(&case).next_multiple_of(8)));
+    vec![
+        ("a stride above the kernel size", capped(Param::Stride, &kernel)),
+        (
+            "padding that the kernel does not span",
+            capped(Param::Padding, &|axis| case.dilation[axis] * (kernel(axis) - 1)),
+        ),
+        ("channels that are not multiples of 8", rounded),
+        ("pointers with less than full alignment", Case { alignment: 512, ..case.clone() }),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::case::testing::{case, seeded, small_case};
+
+    /// The shrunk case, its needs, and how often the oracle saw a failure.
+    fn shrunk(start: &Case, fails: impl Fn(&Case) -> bool) -> (Case, Vec<Need>, Vec<String>, usize) {
+        let mut failures = 0;
+        let mut oracle = |case: &Case| {
+            failures += usize::from(fails(case));
+            Ok(if fails(case) { Answer::FailsAlike } else { Answer::Passes })
+        };
+        let mut shrinker = Shrinker::new(start.clone(), &mut oracle);
+        shrinker.shrink().unwrap();
+        let (needs, indifferent) = shrinker.explain().unwrap();
+        (shrinker.case, needs, indifferent, failures)
+    }
+
+    #[test]
+    fn a_relation_is_named_and_all_else_falls_away() {
+        let start = case(
+            r#"{"input":[4,32,9,32,20],"weight":[16,32,2,2,3],"stride":[1,16,2],"padding":1,"dtype":"f16"}"#,
+        );
+        let (case, needs, indifferent, _) = shrunk(&start, |case| {
+            (0..case.spatial_axes()).any(|axis| case.stride[axis] > case.weight[axis + 2])
+        });
+        assert_eq!(
+            (&case.input[..], &case.weight[..], case.stride.iter().product()),
+            (&[1; 4][..], &[1; 4][..], 2u64)
+        );
+        assert_eq!(needs[0].text, "a stride above the kernel size");
+        assert!(indifferent[0].starts_with("any data type"));
+    }
+
+    #[test]
+    fn an_exact_threshold_takes_few_failures() {
+        let start = case(r#"{"input":[900001,2,1,2],"weight":[136,2,3,3],"padding":1}"#);
+        let (case, needs, _, failures) =
+            shrunk(&start, |case| case.input[0] > 70_000 && case.dtype == Dtype::F32);
+        assert_eq!(case.input, [70_001, 1, 1, 1]);
+        assert_eq!(
+            Vec::from_iter(needs.iter().map(|need| &need.text)),
+            ["batch 70001 (70000 passes)", "f32 (f16 passes)"]
+        );
+        assert!(failures < 40, "{failures}");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(100))]
+
+        #[test]
+        fn the_result_fails_and_no_number_can_fall_by_one(layer in small_case(), modulus in 2..6u64) {
+            let start = as_operation(&layer, Pass::Fwd);
+            prop_assert_eq!(Conv::new(&start, start.passes[0]), Conv::new(&layer, Pass::Fwd));
+            let residue = |case: &Case| Param::all(case).iter().map(|param| param.get(case)).sum::<u64>() % modulus;
+            let fails = |case: &Case| residue(case) == residue(&start);
+            let (case, needs, _, _) = shrunk(&start, fails);
+            prop_assert!(fails(&case) && needs.iter().all(|need| !fails(&need.neighbour)));
+            for param in Param::all(&case).into_iter().filter(|param| param.get(&case) > param.least()) {
+                let smaller = param.with(&case, param.get(&case) - 1);
+                prop_assert!(smaller.validate().is_err() || !fails(&smaller));
+            }
+        }
+    }
+}

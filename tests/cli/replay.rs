@@ -1,0 +1,73 @@
+use serde_json::{Value, json};
+
+use crate::support::run;
+use crate::{THIN, TINY, paste};
+
+const SNIPPET: &str = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED
+You can try to repro this exception using the following code snippet.
+
+import torch
+data = torch.randn([2, 4, 8, 8], dtype=torch.float, device='cuda', requires_grad=True)
+net = torch.nn.Conv2d(4, 4, kernel_size=[3, 3], padding=[0, 0], stride=[1, 1], dilation=[1, 1], groups=1)
+net = net.cuda().float()
+out = net(data)
+Backward data algorithm: 2
+";
+
+#[test]
+fn a_printed_snippet_runs_on_both_interfaces_and_on_its_algorithm() {
+    let ran = run("replay --device cpu --json", &[SNIPPET]).exits(0);
+    let trials = ran.records("trial");
+    let has = |api: &str, engines: &str| {
+        trials.iter().any(|trial| trial["api"] == api && trial["engines"] == engines)
+    };
+    assert!(has("legacy", "torch") && has("graph", "torch") && has("legacy", "all") && has("graph", "all"));
+    let named = trials.iter().find(|trial| trial["engines"] == "algo2").unwrap();
+    assert_eq!((&named["pass"], &named["check"]), (&json!("dgrad"), &json!("exact")));
+    let verdict = ran.records("verdict").remove(0);
+    assert_eq!((&verdict["reproduced"], &verdict["causes"][0]), (&json!("no"), &json!("unknown")));
+    assert!(verdict["caveats"].to_string().contains("says nothing about cuDNN"));
+}
+
+#[test]
+fn a_verified_fix_really_passes_where_the_original_fails() {
+    let words = "replay --device cpu --set batch=30 --memory 50MiB";
+    let verdict = run(&format!("{words} --json"), &[THIN]).exits(1).records("verdict").remove(0);
+    assert_eq!((&verdict["reproduced"], &verdict["causes"][0]), (&json!("yes"), &json!("memory")));
+    let verified: Vec<&Value> =
+        verdict["fixes"].as_array().unwrap().iter().filter(|fix| fix["verified"] == true).collect();
+    let texts: Vec<&str> = verified.iter().map(|fix| fix["text"].as_str().unwrap()).collect();
+    assert!(texts[0].starts_with("use a batch of") && texts[1] == "run this layer in f32", "{texts:?}");
+    for fix in verified {
+        assert!(fix["repro"].as_str().unwrap().contains("--memory 50MiB"));
+        paste(fix["repro"].as_str().unwrap(), "").exits(0);
+    }
+    assert!(run(words, &[THIN]).exits(1).stdout.lines().count() <= 30);
+}
+
+#[test]
+fn text_without_shapes_gets_a_verdict_and_the_next_command() {
+    let ran =
+        run("replay --json", &["AssertionError: The NVIDIA driver on your system is too old"]).exits(125);
+    let verdict = ran.records("verdict").remove(0);
+    assert_eq!((&verdict["reproduced"], &verdict["causes"]), (&json!("not-run"), &json!(["environment"])));
+    assert!(verdict["next"].to_string().contains("convprobe doctor") && ran.records("trial").is_empty());
+}
+
+#[test]
+fn bad_input_is_an_error_and_not_a_verdict() {
+    assert!(run("replay --device cpu tracebak.txt", &[]).exits(2).stderr.contains("is not a file"));
+    assert!(
+        run("replay --device cpu", &[&TINY.replace("weight", "wieght")])
+            .exits(2)
+            .stderr
+            .contains("did you mean")
+    );
+}
+
+#[test]
+fn of_several_cases_the_verdict_is_on_the_one_that_fails() {
+    let big = THIN.replace("[1,1,256", "[64,1,256");
+    let ran = run("replay --device cpu --memory 40MiB --json", &[TINY, &big]).exits(1);
+    assert_eq!(ran.records("verdict")[0]["case"]["id"], "thin");
+}
