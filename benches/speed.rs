@@ -1,4 +1,4 @@
-//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect] [capture]`.
+//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect] [capture] [hunt]`.
 //! docs/testing.md says what they need.
 
 #[path = "../tests/support/mod.rs"]
@@ -136,6 +136,44 @@ fn capture(_cudnn: &str) {
     }
 }
 
+/// The most memory that any child of a process has resident, in MiB.
+fn largest_child(parent: u32) -> u64 {
+    let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+    let resident = |pid: &str| read(format!("/proc/{pid}/statm")).split(' ').nth(1)?.parse::<u64>().ok();
+    let is_child = |pid: &String| read(format!("/proc/{pid}/status")).contains(&format!("PPid:\t{parent}\n"));
+    let pids =
+        std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    pids.filter(is_child).filter_map(|pid| resident(&pid)).max().unwrap_or(0) / 256
+}
+
+fn hunt(cudnn: &str) {
+    let journal = tempfile::NamedTempFile::new().unwrap();
+    let words = "hunt --time 40s --largest 256KiB --no-compiled --no-shrink --cudnn";
+    let mut hunt = convprobe(words, &[cudnn, "--out", journal.path().to_str().unwrap()])
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut resident = Vec::new();
+    while hunt.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        resident.push(largest_child(hunt.id()));
+    }
+    let journal = std::fs::read_to_string(journal).unwrap();
+    let (coverage, end) =
+        (support::records(&journal, "coverage").pop().unwrap(), support::records(&journal, "end").remove(0));
+    let [checked, wall, plan, execute] =
+        [&coverage["checked"], &end["seconds"], &coverage["steps"]["plan"], &coverage["steps"]["execute"]]
+            .map(|value| value.as_f64().unwrap());
+    let (rate, overhead) = (checked / wall, wall / (plan + execute));
+    println!(
+        "hunt: {rate:.0} checked configurations a second, and {overhead:.2} times the time inside cuDNN; \
+         at least 900, or at most 1.25, {}",
+        verdict(rate >= 900.0 || overhead <= 1.25)
+    );
+    println!("{} cases; seconds by step: {}", coverage["cases"], coverage["steps"]);
+    println!("the worker's resident MiB, every 2 s: {resident:?}");
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     // `cargo test --all-targets` starts this too, without the flag.
@@ -143,7 +181,7 @@ fn main() {
         return;
     }
     let named: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    let benchmarks = [("run", run as fn(&str)), ("bisect", bisect), ("capture", capture)];
+    let benchmarks = [("run", run as fn(&str)), ("bisect", bisect), ("capture", capture), ("hunt", hunt)];
     for (_, benchmark) in
         benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))
     {

@@ -152,6 +152,9 @@ pub trait Device: Memory {
     /// Drops one plan, or with no tag all that is kept for the operation.
     fn forget(&mut self, _conv: &Conv, _tag: Option<&Tag>) {}
 
+    /// Drops what was prepared for operations that are no longer expected.
+    fn forget_all_but(&mut self, _convs: &[Conv]) {}
+
     /// Runs a plan that was built, and waits for it.
     fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure>;
 

@@ -168,8 +168,18 @@ pub fn resemblances(case: &Case) -> Vec<Resemblance> {
         .collect()
 }
 
-pub fn of_kind(kind: &str) -> Option<&'static Defect> {
-    DEFECTS.iter().find(|defect| defect.kinds.iter().any(|known| known == kind))
+/// The defect that lists this kind of finding, or else one of the same engine that the case resembles.
+pub fn of_finding(kind: &str, case: &Case) -> Option<&'static Defect> {
+    let same_engine =
+        |defect: &&Defect| defect.engines.iter().any(|engine| kind.split(' ').nth(1) == Some(engine));
+    let listed = DEFECTS.iter().find(|defect| defect.kinds.iter().any(|known| known == kind));
+    listed.or_else(|| {
+        resemblances(case)
+            .iter()
+            .map(|alike| alike.defect)
+            .filter(|defect| defect.kinds.is_empty())
+            .find(same_engine)
+    })
 }
 
 /// The defects that no shape is known to set off, and that some of the cases could meet.

@@ -16,6 +16,9 @@ pub fn kind(operation: Pass, attempt: &Attempt) -> Option<String> {
             "writes out of bounds".into()
         }
         (Outcome::Wrong, Some(buffer)) => format!("depends on the old {buffer}"),
+        (Outcome::Wrong, None) if attempt.mismatch.as_ref().is_some_and(|found| found.non_finite > 0) => {
+            "NaN".into()
+        }
         (Outcome::Wrong, None) => "wrong values".into(),
         (Outcome::Fault, _) => status.unwrap_or("crash").to_string(),
         // With no engine to blame, an error is cuDNN declining the layer.

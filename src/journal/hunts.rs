@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::engine_number;
+use super::{Step, engine_number};
 use crate::case::{Case, Pass};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct Coverage {
     pub checked: u64,
     /// Spent on drawn cases, without confirming and shrinking.
     pub seconds: f64,
+    /// The part of that which workers spent on each step. `plan` and `execute` are cuDNN's.
+    pub steps: BTreeMap<Step, f64>,
     pub timeouts: u64,
     /// Failures that a fresh worker did not repeat.
     pub unconfirmed: u64,

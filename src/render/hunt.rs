@@ -5,7 +5,7 @@ use crate::journal::Coverage;
 use crate::text::counted;
 
 pub fn sheet(coverage: &Coverage) -> Sheet {
-    let Coverage { cases, checked, seconds, timeouts, unconfirmed, reached } = coverage;
+    let Coverage { cases, checked, seconds, timeouts, unconfirmed, reached, .. } = coverage;
     let (cases, rate) = (counted(*cases as usize, "case"), *checked as f64 / seconds.max(1e-3));
     let title = format!("{cases}, {checked} checked configurations in {seconds:.0} s: {rate:.0} a second");
     let mut sheet = Sheet { title, ..Sheet::default() };

@@ -62,7 +62,7 @@ impl Runner<'_> {
             message: attempt.message.clone(),
             reach: attempt.reach.unwrap_or(Reach::Default),
             exposed: None,
-            known: known::of_kind(kind).filter(|_| is_cudnn).map(|defect| defect.id.clone()),
+            known: known::of_finding(kind, &job.case).filter(|_| is_cudnn).map(|defect| defect.id.clone()),
             count: 1,
             minimal: false,
             needs: Vec::new(),
@@ -75,11 +75,11 @@ impl Runner<'_> {
     pub fn shrink(&mut self, confirmed: &mut Confirmed, until: Option<Instant>) -> Result<()> {
         let Confirmed { finding: was, job } = confirmed.clone();
         let mut failures: Vec<(Case, Attempt)> = Vec::new();
-        let mut oracle = |case: &Case| {
+        let mut oracle = |case: &Case, upcoming| {
             if until.is_some_and(|until| Instant::now() >= until) {
                 return Err(Stop::OutOfTime.into());
             }
-            let job = Job { case: case.clone(), ..job.clone() };
+            let job = Job { case: case.clone(), upcoming, ..job.clone() };
             self.log.bar.set_message(format!("shrinking {}: {}", was.kind, case.summary()));
             let attempts = self.attempts(&job)?;
             let alike = failing(&job, &attempts, &was.kind);

@@ -12,15 +12,15 @@ use crate::case::{Case, Pass};
 use crate::device::Tag;
 use crate::diagnose::symptom;
 use crate::journal::{Attempt, Check, Coverage, Draw, Exposure, Finding, Origin, Outcome, Record, Step};
-use crate::search::hunt::{Hunter, is_giant};
+use crate::search::hunt::{Hunter, Sort, is_giant};
 use crate::stop::Stop;
 use crate::worker::protocol::{Guard, Job};
 
-/// Plans that compile at run time take a second each, so one case in this many has them, and they
-/// are started this many cases ahead.
-const COMPILING: u64 = 7;
+/// Plans that compile at run time take a second each, so only the cases with these remainders
+/// have them, and they are started this many cases ahead.
+const COMPILING: (u64, [u64; 2]) = (7, [0, 3]);
 const LOOK_AHEAD: usize = 21;
-/// An engine that has cost this many workers runs on only one case in `REVISITS`.
+/// An engine that has cost this many workers on one sort of case runs on only one such case in `REVISITS`.
 const COSTLY: u64 = 3;
 const REVISITS: u64 = 11;
 /// A kind that fresh workers keep failing to repeat is given up after this many tries.
@@ -53,7 +53,7 @@ pub struct Hunt<'r, 'a> {
     unshrunk: Vec<Confirmed>,
     tries: HashMap<String, u64>,
     /// The workers that each operation's engine has cost.
-    lost_workers: HashMap<(Pass, i64), u64>,
+    lost_workers: HashMap<((Pass, i64), Sort), u64>,
     on_giants: Duration,
 }
 
@@ -109,7 +109,9 @@ impl<'r, 'a> Hunt<'r, 'a> {
             }
             let Some(draw) = queue.pop_front() else { return Ok(()) };
             let compiles = |draw: &Draw| {
-                plan.compiles && draw.is_given_or_one_in(COMPILING) && !draw.is_optional_giant()
+                plan.compiles
+                    && (draw.origin == Origin::Given || COMPILING.1.contains(&(draw.index % COMPILING.0)))
+                    && !draw.is_optional_giant()
             };
             if !draw.is_optional_giant() || self.on_giants <= start.elapsed().mul_f64(FOR_GIANTS) {
                 let upcoming =
@@ -131,13 +133,14 @@ impl<'r, 'a> Hunt<'r, 'a> {
     }
 
     fn try_case(&mut self, draw: &Draw, compiles: bool, upcoming: Vec<Case>) -> Result<()> {
+        let is_spared = draw.origin != Origin::Given && !draw.index.is_multiple_of(REVISITS);
         let costly = self
             .lost_workers
             .iter()
-            .filter(|(_, lost)| **lost >= COSTLY && !draw.is_given_or_one_in(REVISITS));
+            .filter(|((_, sort), lost)| is_spared && *sort == Sort::of(&draw.case) && **lost >= COSTLY);
         let job = Job {
             guard: if draw.index.is_multiple_of(2) { Guard::End } else { Guard::Start },
-            shunned: costly.map(|(engine, _)| *engine).collect(),
+            shunned: costly.map(|((engine, _), _)| *engine).collect(),
             budget: EXHAUSTIVE_PASS,
             compiles,
             upcoming,
@@ -145,7 +148,11 @@ impl<'r, 'a> Hunt<'r, 'a> {
         };
         self.runner.log.write(Record::Draw(Box::new(draw.clone())))?;
         let start = Instant::now();
+        self.runner.supervisor.seconds.clear();
         let attempts = self.runner.attempts(&job)?;
+        for (&step, seconds) in &self.runner.supervisor.seconds {
+            *self.coverage.steps.entry(step).or_default() += seconds;
+        }
         self.coverage.cases += 1;
         self.coverage.seconds += start.elapsed().as_secs_f64();
         self.on_giants += if is_giant(&draw.case) { start.elapsed() } else { Duration::ZERO };
@@ -174,7 +181,7 @@ impl<'r, 'a> Hunt<'r, 'a> {
             if let (Outcome::Fault | Outcome::Error | Outcome::Timeout, Ok(tag)) =
                 (attempt.outcome, tag.parse::<Tag>())
             {
-                *self.lost_workers.entry((operation, tag.index)).or_default() += 1;
+                *self.lost_workers.entry(((operation, tag.index), Sort::of(&job.case))).or_default() += 1;
             }
         }
         symptom::kind(operation, attempt).map_or(Ok(()), |kind| self.meet(job, attempt, kind))
@@ -237,10 +244,6 @@ impl<'r, 'a> Hunt<'r, 'a> {
 }
 
 impl Draw {
-    fn is_given_or_one_in(&self, count: u64) -> bool {
-        self.origin == Origin::Given || self.index.is_multiple_of(count)
-    }
-
     fn is_optional_giant(&self) -> bool {
         self.origin != Origin::Given && is_giant(&self.case)
     }

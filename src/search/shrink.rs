@@ -17,11 +17,18 @@ pub enum Answer {
     Neither,
 }
 
+/// Judges a case. It is also told the cases that are likely to come next, so that it can prepare them.
+pub type Oracle<'a> = &'a mut dyn FnMut(&Case, Vec<Case>) -> Result<Answer>;
+
+const LOOK_AHEAD: usize = 20;
+
 /// Holds the smallest failing case so far, so that an error in the oracle loses nothing.
 pub struct Shrinker<'a> {
     pub case: Case,
-    oracle: &'a mut dyn FnMut(&Case) -> Result<Answer>,
+    oracle: Oracle<'a>,
     answers: HashMap<Case, Answer>,
+    /// What will be asked, if the case stays as it is.
+    planned: Vec<Case>,
 }
 
 /// The very operation that cuDNN got for a pass, as an ordinary layer with that one pass.
@@ -112,22 +119,51 @@ fn simplifications(case: &Case) -> Vec<Case> {
     steps
 }
 
+fn steps(case: &Case) -> Vec<Vec<Case>> {
+    [simplifications(case)]
+        .into_iter()
+        .chain(Param::all(case).into_iter().map(|param| steps_of(case, param)))
+        .collect()
+}
+
+/// The case in each data type, and in each layout.
+fn variants(case: &Case) -> [(&'static str, Vec<(&'static str, Case)>); 2] {
+    let typed = |&dtype: &Dtype| {
+        (dtype.name(), Case { dtype, alignment: case.alignment.max(dtype.bytes()), ..case.clone() })
+    };
+    let laid_out = |&layout: &Layout| (layout.name(), Case { layout, ..case.clone() });
+    [
+        ("data type", Dtype::ALL.iter().map(typed).collect()),
+        ("layout", Layout::ALL.iter().map(laid_out).collect()),
+    ]
+}
+
 impl<'a> Shrinker<'a> {
-    pub fn new(case: Case, oracle: &'a mut dyn FnMut(&Case) -> Result<Answer>) -> Shrinker<'a> {
-        Shrinker { answers: HashMap::from([(case.clone(), Answer::FailsAlike)]), case, oracle }
+    pub fn new(case: Case, oracle: Oracle<'a>) -> Shrinker<'a> {
+        Shrinker {
+            answers: HashMap::from([(case.clone(), Answer::FailsAlike)]),
+            case,
+            oracle,
+            planned: Vec::new(),
+        }
     }
 
     fn ask(&mut self, case: &Case) -> Result<Answer> {
         if !self.answers.contains_key(case) {
-            let answer = if case.validate().is_ok() { (self.oracle)(case)? } else { Answer::Neither };
+            let is_open =
+                |next: &&Case| *next != case && !self.answers.contains_key(next) && next.validate().is_ok();
+            let upcoming = self.planned.iter().filter(is_open).take(LOOK_AHEAD).cloned().collect();
+            let answer =
+                if case.validate().is_ok() { (self.oracle)(case, upcoming)? } else { Answer::Neither };
             self.answers.insert(case.clone(), answer);
         }
         Ok(self.answers[case])
     }
 
-    /// Takes the first step that keeps the failure, if any does.
-    fn take_one(&mut self, steps: Vec<Case>) -> Result<bool> {
-        for step in steps {
+    /// Takes the first step that keeps the failure, among those of the first kind. The other kinds come next.
+    fn take_one(&mut self, kinds: Vec<Vec<Case>>) -> Result<bool> {
+        self.planned = kinds.concat();
+        for step in kinds.into_iter().next().unwrap_or_default() {
             if step != self.case && self.ask(&step)? == Answer::FailsAlike {
                 self.case = step;
                 return Ok(true);
@@ -136,12 +172,13 @@ impl<'a> Shrinker<'a> {
         Ok(false)
     }
 
-    /// Each round takes one step for each parameter, so that none is refined before the others have fallen.
+    /// Each round takes one step of each kind, so that no number is refined before the others have fallen.
     pub fn shrink(&mut self) -> Result<()> {
         loop {
-            let mut moved = self.take_one(simplifications(&self.case))?;
-            for param in Param::all(&self.case) {
-                moved |= self.take_one(steps_of(&self.case, param))?;
+            let (mut moved, mut kind) = (false, 0);
+            while let Some(kinds) = steps(&self.case).get(kind..).filter(|kinds| !kinds.is_empty()) {
+                moved |= self.take_one(kinds.to_vec())?;
+                kind += 1;
             }
             if !moved {
                 return Ok(());
@@ -152,6 +189,9 @@ impl<'a> Shrinker<'a> {
     /// What the failure needs, each with a neighbour that passes, and what it was seen not to need.
     pub fn explain(&mut self) -> Result<(Vec<Need>, Vec<String>)> {
         let (case, mut needs, mut indifferent) = (self.case.clone(), Vec::new(), Vec::new());
+        let others =
+            relations(&case).into_iter().chain(variants(&case).into_iter().flat_map(|(_, cases)| cases));
+        self.planned = others.map(|(_, case)| case).collect();
         for (text, neighbour) in relations(&case) {
             if neighbour != case && self.ask(&neighbour)? == Answer::Passes {
                 needs.push(Need { text: text.into(), neighbour });
@@ -169,11 +209,7 @@ impl<'a> Shrinker<'a> {
                 }
             }
         }
-        let dtypes = Dtype::ALL.iter().map(|&dtype| {
-            (dtype.name(), Case { dtype, alignment: case.alignment.max(dtype.bytes()), ..case.clone() })
-        });
-        let layouts = Layout::ALL.iter().map(|&layout| (layout.name(), Case { layout, ..case.clone() }));
-        for (what, variants) in [("data type", dtypes.collect::<Vec<_>>()), ("layout", layouts.collect())] {
+        for (what, variants) in variants(&case) {
             let (mut failing, mut passing) = (Vec::new(), None);
             for (name, variant) in variants {
                 match self.ask(&variant)? {
@@ -227,7 +263,7 @@ mod tests {
     /// The shrunk case, its needs, and how often the oracle saw a failure.
     fn shrunk(start: &Case, fails: impl Fn(&Case) -> bool) -> (Case, Vec<Need>, Vec<String>, usize) {
         let mut failures = 0;
-        let mut oracle = |case: &Case| {
+        let mut oracle = |case: &Case, _| {
             failures += usize::from(fails(case));
             Ok(if fails(case) { Answer::FailsAlike } else { Answer::Passes })
         };

@@ -3,7 +3,7 @@
 mod crew;
 mod process;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -30,11 +30,13 @@ pub struct Supervisor {
     /// The longest that one step of a trial may take.
     timeout: Duration,
     pub libraries: BTreeSet<String>,
+    /// The time that workers have spent on each step, in jobs that they lived through.
+    pub seconds: BTreeMap<Step, f64>,
 }
 
 impl Supervisor {
     pub fn new(crew: Crew, timeout: Duration) -> Supervisor {
-        Supervisor { crew, timeout, libraries: BTreeSet::new() }
+        Supervisor { crew, timeout, libraries: BTreeSet::new(), seconds: BTreeMap::new() }
     }
 
     /// Runs a job to its end, whatever becomes of the workers.
@@ -122,7 +124,7 @@ impl Supervisor {
         let (timeout, deadline) = (self.timeout, self.crew.deadline);
         let worker = self.crew.worker()?;
         worker.send(request);
-        let mut position = Position { pass: job.case.passes[0], step: Step::Context, engine: None };
+        let mut position = Position::at_the_start(job);
         let mut announced = None;
         let done = loop {
             let (outcome, message) = match worker.listen(timeout, deadline)? {
@@ -136,7 +138,7 @@ impl Supervisor {
                 }
                 Ok(Event::Attempt(attempt)) => {
                     // From here on, a death is not this engine's doing.
-                    position.engine = None;
+                    (position.engine, position.reach) = (None, None);
                     observe(Progress::Finished(&attempt))?;
                     if attempt.outcome == Outcome::Fault {
                         // Cleaning up in a lost context can only crash or hang.
@@ -153,9 +155,10 @@ impl Supervisor {
                     format!("no answer within {} (--timeout)", humantime::format_duration(timeout)),
                 ),
             };
-            let Position { pass, step, engine } = position;
+            let Position { pass, step, engine, reach } = position;
             observe(Progress::Finished(&Attempt {
                 engine,
+                reach,
                 step: Some(step),
                 message: Some(message),
                 ..Attempt::new(pass, outcome)
@@ -163,6 +166,7 @@ impl Supervisor {
             break Done { spoiled: true, ..Done::default() };
         };
         self.libraries.extend(done.libraries.iter().cloned());
+        done.seconds.iter().for_each(|(&step, seconds)| *self.seconds.entry(step).or_default() += seconds);
         if done.spoiled {
             self.crew.refresh()?;
         }

@@ -63,6 +63,9 @@ pub fn bypass_on(api: Api, case: &Case, platform: Platform) -> Option<&'static s
     if case.dtype == Dtype::Bf16 && (platform.capability < 8 || api == Api::Legacy) {
         return Some("bf16 needs compute capability 8 and the graph API");
     }
+    if case.padding.iter().any(|padding| padding.before != padding.after) {
+        return Some("it cannot pad a transposed layer unevenly");
+    }
     let depthwise = !case.transposed && case.groups > 1 && case.groups == case.input[1];
     let huge = conv.elements(Operand::X).max(conv.elements(Operand::W)) > INT_MAX && indexes_in_64_bits;
     if depthwise && !huge && case.layout == Layout::Nchw && !cudnn_wins_depthwise(&conv, platform) {
@@ -124,6 +127,10 @@ mod tests {
             (&[9, 8][..], &[Padding::both(1); 2][..])
         );
         assert_eq!(dispatched.output(), layer.output());
+        assert!(
+            bypass(&layer, CURRENT).is_none()
+                && bypass(&Case { transposed: true, ..layer }, CURRENT).is_some()
+        );
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::stage::{Stage, role};
 use crate::case::{Conv, Operand, Pass};
 use crate::device::{Buffers, Content, Failure, Offer, Side, Span, Tag, fill_until_free};
 use crate::journal::{Api, Attempt, Outcome, Reach, Step};
-use crate::torch::{dispatch, legacy};
+use crate::torch::dispatch;
 
 struct Rig<'s, 'a> {
     stage: &'s mut Stage<'a>,
@@ -58,9 +58,6 @@ impl Rig<'_, '_> {
         let accepted = listed.filter(|offer| reaches_cudnn && self.stage.accepts(&self.conv, offer));
         self.reachable = accepted.map(|offer| offer.tag).collect();
         let mut offers = self.stage.offers(&job.case, &self.conv)?;
-        if let (Engines::Pinned(tag), true) = (&job.engines, offers.is_empty()) {
-            offers.push(self.unlisted(tag)?);
-        }
         offers.retain(|offer| self.is_due(offer));
         if offers.is_empty() && job.engines != Engines::Exhaustive {
             return Ok(offers);
@@ -78,16 +75,6 @@ impl Rig<'_, '_> {
             fill_until_free(self.stage.device, free, &mut self.ballast);
         }
         Ok(offers)
-    }
-
-    /// A configuration that no list offers, with its engine's notes.
-    fn unlisted(&mut self, tag: &Tag) -> Result<Offer, Failure> {
-        if tag.api == Api::Legacy {
-            return Ok(legacy::offer(self.conv.operation, tag.index, tag.math().unwrap_or(0)));
-        }
-        let engines = self.stage.device.engines(&self.conv)?;
-        let engine = engines.into_iter().find(|engine| engine.offer.tag.selects(tag));
-        Ok(Offer { tag: tag.clone(), ..engine.map_or(Offer::plain(tag.clone()), |engine| engine.offer) })
     }
 
     /// Among all engines, each that PyTorch would keep is marked as its default. The supervisor,
@@ -150,6 +137,7 @@ impl Rig<'_, '_> {
     /// Returns whether this worker can go on.
     fn run_and_report(&mut self, offer: &Offer) -> bool {
         self.stage.begin(self.pass, Some(&offer.tag));
+        self.stage.set_reach(self.reach(&offer.tag, Outcome::Fault));
         let (job, mut workspace_bytes) = (self.stage.job, None);
         let result = self.run_engine(offer, &mut workspace_bytes);
         let mut attempt =

@@ -20,7 +20,7 @@ use crate::case::Pass;
 use crate::device::cpu::{self, Cpu};
 use crate::device::cuda::{Gpu, Libraries, nvml};
 use crate::device::{Device, Failure, Memory, Side, Span, fill_until_free};
-use crate::journal::{Cudnn, DeviceInfo, DeviceKind, Outcome, Platform, Step};
+use crate::journal::{Cudnn, DeviceInfo, DeviceKind, Outcome, Platform};
 use crate::torch::{Policy, dispatch};
 use crate::{locate, text};
 use protocol::{Done, Engines, Event, Job, Position, Request, Setup, Target};
@@ -109,7 +109,7 @@ impl Worker {
 
     /// Runs a job, or rehearses it with `rehearsal` more bytes than are really free.
     fn work(&mut self, job: &Job, rehearsal: Option<i64>, send: &mut dyn FnMut(Event)) -> Result<Done> {
-        let position = Position { pass: job.case.passes[0], step: Step::Context, engine: None };
+        let position = Position::at_the_start(job);
         send(Event::At(position.clone()));
         let card_bytes = self.platform.device.memory_bytes;
         let free_at_start = job.limits.memory.unwrap_or(card_bytes);

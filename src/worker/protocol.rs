@@ -1,5 +1,6 @@
 //! What a supervisor and its worker say to each other, one JSON line at a time.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::device::Tag;
-use crate::journal::{Api, Attempt, MemoryUse, Platform, Step};
+use crate::journal::{Api, Attempt, MemoryUse, Platform, Reach, Step};
 use crate::text::named_enum;
 use crate::torch;
 
@@ -171,12 +172,20 @@ pub struct Position {
     pub pass: Pass,
     pub step: Step,
     pub engine: Option<String>,
+    pub reach: Option<Reach>,
+}
+
+impl Position {
+    pub fn at_the_start(job: &Job) -> Position {
+        Position { pass: job.case.passes[0], step: Step::Context, engine: None, reach: None }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Done {
     pub memory: MemoryUse,
     pub libraries: Vec<String>,
+    pub seconds: BTreeMap<Step, f64>,
     /// An error may have left state behind that would spoil the next trial.
     pub spoiled: bool,
 }

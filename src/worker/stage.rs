@@ -1,12 +1,13 @@
 //! What the two ways of running share: announcing each step, timing and checking.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use super::protocol::{Done, Engines, Event, Job, Position};
 use crate::case::{Case, Conv, Operand, Pass};
 use crate::check::Pattern;
 use crate::device::{Buffers, Content, Device, Failure, Heuristic, Offer, Span, Tag};
-use crate::journal::{Api, Attempt, MemoryUse, Outcome, Step};
+use crate::journal::{Api, Attempt, MemoryUse, Outcome, Reach, Step};
 use crate::text::{self, GIB};
 use crate::torch::{Policy, dispatch, legacy};
 
@@ -23,6 +24,7 @@ pub struct Stage<'a> {
     pub fastest_ms: Option<f64>,
     free_at_start: u64,
     position: Position,
+    step_began: Option<Instant>,
     send: &'a mut dyn FnMut(Event),
 }
 
@@ -57,7 +59,7 @@ impl<'a> Stage<'a> {
         free_at_start: u64,
         send: &'a mut dyn FnMut(Event),
     ) -> Stage<'a> {
-        let position = Position { pass: job.case.passes[0], step: Step::Context, engine: None };
+        let position = Position::at_the_start(job);
         let roomy = device.free_bytes() > 2 * job.case.tensor_bytes() + ROOM_FOR_BUILDERS;
         let builds_ahead = roomy && !job.limits.fill_the_card();
         Stage {
@@ -69,6 +71,7 @@ impl<'a> Stage<'a> {
             fastest_ms: None,
             free_at_start,
             position,
+            step_began: None,
             send,
         }
     }
@@ -76,13 +79,27 @@ impl<'a> Stage<'a> {
     pub fn begin(&mut self, pass: Pass, engine: Option<&Tag>) {
         self.position.pass = pass;
         self.position.engine = engine.map(Tag::to_string);
+        self.position.reach = None;
+    }
+
+    /// Should the worker be lost in this engine, the supervisor knows its reach.
+    pub fn set_reach(&mut self, reach: Reach) {
+        self.position.reach = Some(reach);
     }
 
     /// Announces a step, and gives the device on which to take it.
     pub fn at(&mut self, step: Step) -> &mut dyn Device {
+        self.end_step();
         self.position.step = step;
         (self.send)(Event::At(self.position.clone()));
+        self.step_began = Some(Instant::now());
         self.device
+    }
+
+    fn end_step(&mut self) {
+        if let Some(began) = self.step_began.take() {
+            *self.done.seconds.entry(self.position.step).or_default() += began.elapsed().as_secs_f64();
+        }
     }
 
     pub fn attempt(&self) -> Attempt {
@@ -94,6 +111,7 @@ impl<'a> Stage<'a> {
     }
 
     pub fn report(&mut self, attempt: Attempt) {
+        self.end_step();
         // A handle or a plan that could not be made has run nothing.
         let is_harmless =
             attempt.step == Some(Step::Handle) || (self.job.in_bulk && attempt.step == Some(Step::Plan));
@@ -149,7 +167,20 @@ impl<'a> Stage<'a> {
             Engines::All | Engines::Exhaustive => !self.is_shunned(conv, offer),
             Engines::Pinned(tag) => tag.selects(&offer.tag),
         });
+        if let (Engines::Pinned(tag), true) = (&self.job.engines, offers.is_empty()) {
+            offers.push(self.unlisted(conv, tag)?);
+        }
         Ok(offers)
+    }
+
+    /// A configuration that no list offers, with its engine's notes.
+    fn unlisted(&mut self, conv: &Conv, tag: &Tag) -> Result<Offer, Failure> {
+        if tag.api == Api::Legacy {
+            return Ok(legacy::offer(conv.operation, tag.index, tag.math().unwrap_or(0)));
+        }
+        let engines = self.device.engines(conv)?;
+        let engine = engines.into_iter().find(|engine| engine.offer.tag.selects(tag));
+        Ok(Offer { tag: tag.clone(), ..engine.map_or(Offer::plain(tag.clone()), |engine| engine.offer) })
     }
 
     /// Starts compiling the plans that this job and the next ones will need.
@@ -158,14 +189,15 @@ impl<'a> Stage<'a> {
             return;
         }
         let (job, as_torch) = (self.job, self.job.engines == Engines::Torch);
-        for (place, case) in
-            [&job.case].into_iter().chain(&job.upcoming).enumerate().skip(usize::from(!job.compiles))
-        {
-            let case = if as_torch { dispatch::as_dispatched(case) } else { case.clone() };
-            for &pass in &case.passes {
-                let conv = Conv::new(&case, pass);
+        let cases = [&job.case].into_iter().chain(&job.upcoming);
+        let cases: Vec<Case> =
+            cases.map(|case| if as_torch { dispatch::as_dispatched(case) } else { case.clone() }).collect();
+        let convs = |case: &Case| case.passes.iter().map(|&pass| Conv::new(case, pass)).collect::<Vec<_>>();
+        self.device.forget_all_but(&cases.iter().flat_map(convs).collect::<Vec<_>>());
+        for (place, case) in cases.iter().enumerate().skip(usize::from(!job.compiles)) {
+            for conv in convs(case) {
                 // Whatever goes wrong here goes wrong again, and is reported, when the case runs.
-                let offers = self.offers(&case, &conv).unwrap_or_default();
+                let offers = self.offers(case, &conv).unwrap_or_default();
                 let needed = if as_torch && !case.benchmark { 1 } else { offers.len() };
                 let is_done = |offer: &Offer| place == 0 && job.done.contains(&offer.tag.to_string());
                 for offer in offers.iter().take(needed).filter(|offer| offer.compiles && !is_done(offer)) {

@@ -9,7 +9,7 @@ use crate::case::{Case, Conv, Dtype, Operand, Pass};
 use crate::check::reals::{Reals, Sampled};
 use crate::check::{Data, Differences};
 use crate::device::{Buffers, Content, Engine, Heuristic, Offer, Side, Tag, Timing};
-use crate::journal::{Attempt, Check};
+use crate::journal::{Attempt, Check, Step};
 use crate::text::MIB;
 
 const LAYER: &str = r#"{"input":[2,4,9,9],"weight":[4,4,3,3]}"#;

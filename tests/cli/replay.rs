@@ -11,6 +11,27 @@ data = torch.randn([2, 4, 8, 8], dtype=torch.float, device='cuda', requires_grad
 net = torch.nn.Conv2d(4, 4, kernel_size=[3, 3], padding=[0, 0], stride=[1, 1], dilation=[1, 1], groups=1)
 net = net.cuda().float()
 out = net(data)
+
+ConvolutionParams
+    data_type = CUDNN_DATA_FLOAT
+    padding = [0, 0, 0]
+    stride = [1, 1, 0]
+    dilation = [1, 1, 0]
+    groups = 1
+input: TensorDescriptor 0x1
+    type = CUDNN_DATA_FLOAT
+    nbDims = 4
+    dimA = 2, 4, 8, 8,
+output: TensorDescriptor 0x2
+    type = CUDNN_DATA_FLOAT
+    nbDims = 4
+    dimA = 2, 4, 6, 6,
+weight: FilterDescriptor 0x3
+    type = CUDNN_DATA_FLOAT
+    tensor_format = CUDNN_TENSOR_NCHW
+    nbDims = 4
+    dimA = 4, 4, 3, 3,
+Pointer addresses:
 Backward data algorithm: 2
 ";
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
 use super::cudnn::{Cudnn, Handle};
@@ -14,7 +14,8 @@ use crate::device::{Failure, Heuristic, Tag};
 const MAX_THREADS: usize = 16;
 
 type Built = Result<Plan, Failure>;
-type Order = (Conv, Tag, Sender<Built>);
+/// Nobody waits for an order whose token is gone.
+type Order = (Conv, Tag, Sender<Built>, Weak<()>);
 
 pub struct Builders {
     context: Context,
@@ -22,7 +23,7 @@ pub struct Builders {
     orders: Sender<Order>,
     queue: Arc<Mutex<Receiver<Order>>>,
     threads: usize,
-    pending: HashMap<(Conv, Tag), Receiver<Built>>,
+    pending: HashMap<(Conv, Tag), (Receiver<Built>, Arc<()>)>,
 }
 
 impl Builders {
@@ -43,9 +44,9 @@ impl Builders {
         if self.pending.contains_key(&key) {
             return;
         }
-        let (answer, result) = channel();
-        self.pending.insert(key, result);
-        let _ = self.orders.send((conv.clone(), tag.clone(), answer));
+        let ((answer, result), token) = (channel(), Arc::new(()));
+        let _ = self.orders.send((conv.clone(), tag.clone(), answer, Arc::downgrade(&token)));
+        self.pending.insert(key, (result, token));
         let cores = thread::available_parallelism().map_or(1, usize::from);
         if self.threads < self.pending.len().min(cores).min(MAX_THREADS) {
             self.threads += 1;
@@ -56,21 +57,22 @@ impl Builders {
 
     /// Waits for a plan that was started. `None` means that the caller has to build it.
     pub fn finish(&mut self, conv: &Conv, tag: &Tag) -> Option<Built> {
-        self.pending.remove(&(conv.clone(), tag.clone()))?.recv().ok()
+        let (result, _token) = self.pending.remove(&(conv.clone(), tag.clone()))?;
+        result.recv().ok()
     }
 
-    pub fn abandon(&mut self, conv: &Conv) {
-        self.pending.retain(|(of, _), _| of != conv);
+    pub fn keep(&mut self, is_wanted: impl Fn(&Conv) -> bool) {
+        self.pending.retain(|(conv, _), _| is_wanted(conv));
     }
 }
 
 fn serve(context: Context, cudnn: &'static Cudnn, queue: &Mutex<Receiver<Order>>) {
     let handle = context.bind_to_thread().and_then(|()| cudnn.create_handle());
     let next = || queue.lock().ok()?.recv().ok();
-    while let Some((conv, tag, answer)) = next() {
+    while let Some((conv, tag, answer, token)) = next() {
         // A thread without a handle gives no answer: its trouble is not the engine's.
-        if let Ok(handle) = handle {
-            let _ = answer.send(build(cudnn, handle, &conv, &tag));
+        if let (Ok(handle), Some(_)) = (&handle, token.upgrade()) {
+            let _ = answer.send(build(cudnn, *handle, &conv, &tag));
         }
     }
 }

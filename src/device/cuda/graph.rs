@@ -37,6 +37,7 @@ pub struct Graph {
     cudnn: &'static Cudnn,
     configs: HashMap<Tag, Arc<Built>>,
     offers: HashMap<Heuristic, Vec<Offer>>,
+    engines: Option<Vec<Engine>>,
     graph: Arc<Built>,
 }
 
@@ -179,7 +180,7 @@ impl Graph {
         handle.map_or(Ok(()), |handle| descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, &[handle]))?;
         descriptor.finalize("the graph")?;
         let graph = Arc::new(Built { descriptor, _parts: parts, _base: None });
-        Ok(Graph { cudnn, configs: HashMap::new(), offers: HashMap::new(), graph })
+        Ok(Graph { cudnn, configs: HashMap::new(), offers: HashMap::new(), engines: None, graph })
     }
 
     pub fn offers(&mut self, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
@@ -228,8 +229,13 @@ impl Graph {
         Ok(engine)
     }
 
+    pub fn engines(&mut self) -> Result<Vec<Engine>, Failure> {
+        let engines = self.engines.take().map_or_else(|| self.accepting_engines(), Ok)?;
+        Ok(self.engines.insert(engines).clone())
+    }
+
     /// The others refuse with all sorts of statuses, INTERNAL_ERROR among them, and none is a defect.
-    pub fn engines(&self) -> Result<Vec<Engine>, Failure> {
+    fn accepting_engines(&self) -> Result<Vec<Engine>, Failure> {
         let describe = |index| {
             let engine = self.engine(index)?;
             let knobs = engine.get_children(

@@ -249,8 +249,13 @@ impl Device for Gpu {
         if tag.is_none() {
             self.graphs.remove(conv);
             self.legacy.remove(conv);
-            self.builders.abandon(conv);
+            self.builders.keep(|other| other != conv);
         }
+    }
+
+    fn forget_all_but(&mut self, convs: &[Conv]) {
+        self.graphs.retain(|conv, _| convs.contains(conv));
+        self.builders.keep(|conv| convs.contains(conv));
     }
 
     fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::runs::Runs;
-use crate::case::Case;
+use crate::case::{Case, Pass};
 use crate::diagnose::signs::Account;
 use crate::diagnose::{known, limits, remedies};
 use crate::journal::{Cause, Outcome, Reach, Step, Trial, engine_number};
@@ -85,7 +85,8 @@ fn crossed(case: &Case) -> Vec<Crossed> {
     counts.into_iter().filter_map(crossed).collect()
 }
 
-pub fn in_shape(case: &Case) -> Vec<Clue> {
+/// `failing` is the pass that fails, if that is known.
+pub fn in_shape(case: &Case, failing: Option<Pass>) -> Vec<Clue> {
     let padding = case.padding.iter().map(|ends| ends.before.max(ends.after)).collect();
     let windows = [("dilation", &case.dilation), ("stride", &case.stride), ("padding", &padding)];
     let extreme: Vec<String> = windows
@@ -109,10 +110,15 @@ pub fn in_shape(case: &Case) -> Vec<Clue> {
         let weight = if first.power == 16 { HINT } else { CANDIDATE };
         clue(Cause::Limit, weight, first.to_string())
     }));
-    clues.extend(known::resemblances(case).first().map(|alike| {
-        let known::Defect { id, affected, .. } = alike.defect;
-        clue(Cause::Engine, HINT, format!("the layer resembles the known defect {id} ({affected})"))
-    }));
+    clues.extend(
+        known::resemblances(case)
+            .iter()
+            .find(|alike| failing.is_none_or(|pass| alike.passes.contains(&pass)))
+            .map(|alike| {
+                let known::Defect { id, affected, .. } = alike.defect;
+                clue(Cause::Engine, HINT, format!("the layer resembles the known defect {id} ({affected})"))
+            }),
+    );
     clues
 }
 

@@ -22,7 +22,7 @@ const CAPTURE: &str = "convprobe capture --cases model.jsonl -- python train.py"
 /// From the words alone, and the shape if there is one. `reason` says why nothing ran.
 pub fn unrun(account: &Account, case: Option<&Case>, reason: &str) -> Verdict {
     let mut clues = clues::in_words(account);
-    clues.extend(case.map(clues::in_shape).unwrap_or_default());
+    clues.extend(case.map(|case| clues::in_shape(case, None)).unwrap_or_default());
     clues.extend(clues::in_status(account).filter(|_| clues.iter().all(|clue| clue.cause != Cause::Memory)));
     let mut verdict = weigh(clues, account, Reproduced::NotRun);
     verdict.summary = format!("Nothing was run: {reason}. This rests on the report's words alone.");
@@ -42,7 +42,11 @@ fn gather(runs: &Runs, account: &Account) -> Vec<Clue> {
     // A healthy layer that nobody complained of needs no suspects.
     if account.names_a_failure() || runs.failure().is_some() {
         let is_repeated = |clue: &Clue| by_size.is_some() && clue.cause == Cause::Limit;
-        clues.extend(clues::in_shape(&runs.case).into_iter().filter(|clue| !is_repeated(clue)));
+        clues.extend(
+            clues::in_shape(&runs.case, runs.failure().map(|trial| trial.attempt.pass))
+                .into_iter()
+                .filter(|clue| !is_repeated(clue)),
+        );
     }
     clues.extend(by_size);
     let has_other_sign = clues.iter().any(|clue| clue.cause != Cause::Memory && clue.weight >= SIGN);

@@ -8,11 +8,30 @@ use std::collections::{BTreeMap, VecDeque};
 pub use draw::is_giant;
 
 use crate::case::Case;
+use crate::case::param::Param;
 use crate::journal::{Draw, Origin};
 
 /// How many rare cases, and how many failing ones of each kind, are kept to be changed.
 const RARE_PARENTS: usize = 64;
 const FAILING_PARENTS: usize = 4;
+
+/// What is unusual about a case. An engine that faults on one sort may be sound on the others.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Sort {
+    misaligned: bool,
+    uneven: bool,
+    extreme: bool,
+}
+
+impl Sort {
+    pub fn of(case: &Case) -> Sort {
+        Sort {
+            misaligned: case.alignment < 512,
+            uneven: case.padding.iter().any(|padding| padding.before != padding.after),
+            extreme: Param::all(case).iter().any(|param| param.get(case) > 1000),
+        }
+    }
+}
 
 pub struct Hunter {
     seed: u64,
@@ -82,7 +101,6 @@ impl Hunter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::case::param::Param;
     use crate::case::testing::case;
 
     fn distance(a: &Case, b: &Case) -> usize {
