@@ -71,10 +71,18 @@ impl Compare {
         let (comparison, changes) = compare(&before, &after, self.threshold);
         let any = |test: &dyn Fn(ChangeKind) -> bool| changes.iter().any(|change| test(change.kind));
         let is_partial = !before.is_whole || !after.is_whole;
+        let lacks_times = self.fail_on.contains(&ChangeKind::Slower) && comparison.timed == 0;
+        if lacks_times {
+            tell("note", "--fail-on slower: no pass was timed on both sides");
+        }
         let exit = match stop {
             Some(Stop::Interrupted) => Exit::Interrupted,
             _ if any(&|kind| kind == ChangeKind::Regression || self.fail_on.contains(&kind)) => Exit::Failure,
-            _ if is_partial || comparison.passes == 0 || any(&|kind| kind == ChangeKind::Missing) => {
+            _ if is_partial
+                || lacks_times
+                || comparison.passes == 0
+                || any(&|kind| kind == ChangeKind::Missing) =>
+            {
                 Exit::NoAnswer
             }
             _ => Exit::Fine,

@@ -4,13 +4,14 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::flags::{CaseFlags, RunFlags};
-use super::{Exit, input, launch};
+use super::{Exit, input, launch, tell};
 use crate::case::Case;
 use crate::case::axis::Limits;
 use crate::journal::{DeviceKind, Finding};
 use crate::render;
 use crate::runner::hunt::{self, Plan};
 use crate::search::hunt::Hunter;
+use crate::stop::Stop;
 use crate::text::{MIB, parse_bytes};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(120);
@@ -95,7 +96,30 @@ impl Hunt {
             runner.log.show(
                 &(render::findings::show(&findings) + &render::hunt::sheet(&coverage).for_terminal()),
             )?;
-            launch::conclude(runner, result, !findings.is_empty(), coverage.checked > 0)
+            let exit = launch::conclude(runner, result, !findings.is_empty(), coverage.checked > 0)?;
+            let given =
+                (0..own.len()).filter(|&index| shard.is_none_or(|shard| shard.takes(index))).count() as u64;
+            let doubts = [
+                (
+                    coverage.given < given,
+                    format!(
+                        "only {} of the {given} given cases ran; raise --time, --count or --largest",
+                        coverage.given
+                    ),
+                ),
+                (
+                    coverage.unconfirmed > 0,
+                    "a failure was seen but not confirmed; the journal has its trial".into(),
+                ),
+            ];
+            match doubts.into_iter().find(|(applies, _)| *applies) {
+                Some((_, doubt)) if exit == Exit::Fine => Err(Stop::NoAnswer(doubt).into()),
+                Some((_, doubt)) => {
+                    tell("note", &doubt);
+                    Ok(exit)
+                }
+                None => Ok(exit),
+            }
         })
     }
 }

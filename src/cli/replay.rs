@@ -46,7 +46,9 @@ impl Replay {
             Err(error) if words.is_empty() || self.cases.sources.len() > 1 => return Err(error),
             Err(error) => {
                 let reason = error.root_cause().to_string();
-                return self.without_running(&words, None, reason.lines().next().unwrap_or_default());
+                let reason = reason.lines().next().unwrap_or_default();
+                // Shapes that make no convolution are evidence too.
+                return self.without_running(&format!("{words}\n{reason}"), None, reason);
             }
         };
         let mut started = false;
@@ -112,7 +114,11 @@ impl Replay {
             ));
         }
         announce(runner, verdict::conclude(&runs, account))?;
-        Ok(if failing.is_empty() { Exit::Fine } else { Exit::Failure })
+        Ok(match failing.is_empty() {
+            false => Exit::Failure,
+            true if all.iter().chain([&runs]).any(Runs::has_timed_out) => Exit::NoAnswer,
+            true => Exit::Fine,
+        })
     }
 
     /// Beside the journal, or else in the current folder; never over a file that holds something else.

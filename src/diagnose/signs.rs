@@ -19,6 +19,7 @@ const QUOTE_CHARS: usize = 60;
 pub struct Sign {
     pub id: String,
     pattern: String,
+    unless: Option<String>,
     #[serde(default)]
     prose: bool,
     pub cause: Cause,
@@ -61,7 +62,9 @@ impl Account {
     pub fn read(text: &str, case: Option<&Case>) -> Account {
         let report = case.and_then(|case| case.report.clone()).unwrap_or_default();
         let remarks = [case.and_then(|case| case.reported.as_deref()), report.status.as_deref(), Some(text)];
-        let text = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
+        // PyTorch 2.3 warns of each plan that it passes over, and then goes on.
+        let lines = remarks.into_iter().flatten().flat_map(str::lines);
+        let text = lines.filter(|line| !line.contains("Plan failed with a")).collect::<Vec<_>>().join("\n");
         let Report { cudnn, gpu, .. } = facts::environment(&text);
         let mut account = Account {
             signs: SIGNS
@@ -99,6 +102,7 @@ impl Account {
         let found_none = attempt.engine.is_none()
             && attempt.message.as_ref().is_some_and(|text| text.contains("nable to find"));
         let same_error = match &self.status {
+            _ if self.shows("illegal-access") && attempt.outcome == Outcome::Fault => true,
             Some(theirs) => !ours.is_empty() && (ours.starts_with(theirs) || theirs.starts_with(ours)),
             // PyTorch's search swallows a fault, and then finds no engine.
             None if self.says_no_engine() => found_none || attempt.outcome == Outcome::Fault,
@@ -130,14 +134,23 @@ impl Account {
 }
 
 fn quote(sign: &Sign, regex: &Regex, text: &str) -> Option<String> {
-    let negation =
-        pattern!(r"(?i)(?:\bnot|n['’]t|\bno|\bnever|\bwithout|\bruled? out|\bif)(?: +[\w-]+){0,3} *$");
-    let is_denied = |start: usize| {
-        let before = &text[..start];
-        sign.prose
-            && negation.is_match(&before[before.char_indices().rev().nth(60).map_or(0, |(at, _)| at)..])
+    let denial_before = pattern!(
+        r"(?i)(?:\b(?:can)?not|n['’]t|\bno|\bnever|\bwithout|\bruled? out|\bif)(?: +[\w-]+){0,3} *$"
+    );
+    let denial_after = pattern!(r"(?i)^(?: errors?)? (?:is|was)(?: not|n['’]t) (?:the|a|an|it)\b");
+    let unless = sign
+        .unless
+        .as_ref()
+        .filter(|_| regex.is_match(text))
+        .map(|unless| Regex::new(&format!("(?i){unless}")).expect("the tests compile every pattern"));
+    let counts = |found: &regex::Match| {
+        let before = &text[..found.start()];
+        let before = &before[before.char_indices().rev().nth(60).map_or(0, |(at, _)| at)..];
+        let is_denied =
+            sign.prose && (denial_before.is_match(before) || denial_after.is_match(&text[found.end()..]));
+        !is_denied && unless.as_ref().is_none_or(|unless| !unless.is_match(found.as_str()))
     };
-    let found = regex.find_iter(text).find(|found| !is_denied(found.start()));
+    let found = regex.find_iter(text).find(counts);
     let quoted = found.map(|found| match found.as_str().char_indices().nth(QUOTE_CHARS) {
         Some((end, _)) => format!("\"{}…\"", &found.as_str()[..end]),
         None => format!("\"{}\"", found.as_str().trim()),
@@ -147,7 +160,7 @@ fn quote(sign: &Sign, regex: &Regex, text: &str) -> Option<String> {
 
 /// A few skipped steps are how a loss scale is meant to work, so this looks at the numbers.
 fn falling_scale(text: &str) -> Option<String> {
-    let scale = pattern!(r"(?i)(?:loss[ _]scale|reducing)\b[a-z ]{0,12}[ :=]+([0-9][0-9.]*(?:e-?[0-9]+)?)");
+    let scale = pattern!(r"(?i)loss[ _]scale\b[a-z ]{0,12}[ :=]+([0-9][0-9.]*(?:e-?[0-9]+)?)");
     let mut scales: Vec<f64> =
         scale.captures_iter(text).filter_map(|found| found[1].trim_end_matches('.').parse().ok()).collect();
     // Several scalers print each value several times.
@@ -176,7 +189,7 @@ fn in_backward(text: &str) -> Option<bool> {
 
 fn pytorch_version(text: &str) -> Option<(u32, u32)> {
     let version = pattern!(
-        r"(?i)\b(?:py)?torch(?: version)?[ :=v-]{0,3}([012])\.([0-9]{1,2})\b|\b([012])\.([0-9]{1,2})\.[0-9]\+cu[0-9]"
+        r"(?im)(?:^|[^\w-])(?:py)?torch(?: version)?[ :=v-]{0,3}([012])\.([0-9]{1,2})\b|\b([012])\.([0-9]{1,2})\.[0-9]\+cu[0-9]"
     );
     let (_, [major, minor]) = version.captures(text)?.extract();
     Some((major.parse().ok()?, minor.parse().ok()?))
@@ -227,6 +240,9 @@ mod tests {
             ("no-engine", "GET was unable to find an engine to execute this computation"),
             ("memory-held", "my Jupyter kernel keeps its memory"),
             ("smaller-works", "Halving the batch size makes it go away, it works"),
+            ("benchmark-only", "crashes with benchmark=True but works with benchmark=False"),
+            ("host-memory", "slurmstepd: error: Detected 1 oom-kill event(s)"),
+            ("watchdog", "CUDA error: the launch timed out and was terminated"),
             ("not-initialized", "cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"),
         ];
         for (id, text) in table {
@@ -240,6 +256,15 @@ mod tests {
         for text in [
             "It is not running out of memory, and I see no illegal memory access.",
             "torch.backends.cudnn.benchmark = False\nnet = net.cuda()\nIt works on small inputs",
+            "the Jupyter server restarts the kernel. The server will shut down now. The machine never reboots",
+            "benchmark = False does not help, nothing works",
+            "With cudnn.benchmark = False I still get the error instead of a result",
+            "a smaller batch does not help, nothing works",
+            "Uncorrectable ECC errors: 0",
+            "Illegal instruction (core dumped)",
+            "It cannot be out of memory. Out of memory is not the cause",
+            "Reducing lr to 0.5\nReducing lr to 0.4\nReducing lr to 0.3\nReducing lr to 0.2\nReducing lr to 0.1",
+            "UserWarning: Plan failed with a cudnnException: cudnnFinalize Descriptor Failed: CUDNN_STATUS_BAD_PARAM",
             "I restarted the machine and rebooted twice",
             "NVRM: Xid (PCI:0000:3b:00): 31, pid=79",
             "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.",
@@ -262,6 +287,13 @@ mod tests {
         };
         assert_eq!(ids(&log(8)), [""; 0]);
         assert_eq!(ids(&log(40)), ["loss-scale"]);
+    }
+
+    #[test]
+    fn other_packages_and_denials_are_not_the_reporters_version_or_status() {
+        let account =
+            Account::read("efficientnet-pytorch 0.7.1\ntorch==2.7.0\nI see no illegal memory access.", None);
+        assert_eq!((account.pytorch, account.status), (Some((2, 7)), None));
     }
 
     #[test]

@@ -19,11 +19,11 @@ pub fn statuses(dense: &str) -> impl Iterator<Item = (usize, &str)> {
         "|INTERNAL_ERROR(?:_(?:(?:COMPILATION|HOST_ALLOCATION|DEVICE_ALLOCATION|TEXTURE_CREATION)_FAILED",
         "|UNEXPECTED_VALUE|BAD_LAUNCH_PARAM))?",
         "|EXECUTION_FAILED(?:_(?:CUDA_DRIVER|CUBLAS|CUDART|CURAND))?)",
-        "|CUDA_ERROR_(?:ILLEGAL_ADDRESS|MISALIGNED_ADDRESS)|illegalmemoryaccess|CUDAerror:misalignedaddress",
+        "|CUDA_ERROR_(?:ILLEGAL_ADDRESS|MISALIGNED_ADDRESS)|illegalmemoryaccesswasencountered|CUDAerror:anillegalmemoryaccess|CUDAerror:misalignedaddress",
     );
     status.find_iter(dense).map(|found| {
         let name = match found.as_str() {
-            "illegalmemoryaccess" => "CUDA_ERROR_ILLEGAL_ADDRESS",
+            name if name.contains("illegalmemoryaccess") => "CUDA_ERROR_ILLEGAL_ADDRESS",
             "CUDAerror:misalignedaddress" => "CUDA_ERROR_MISALIGNED_ADDRESS",
             name => name,
         };

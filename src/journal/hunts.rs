@@ -31,6 +31,8 @@ pub struct Draw {
 #[serde(default)]
 pub struct Coverage {
     pub cases: u64,
+    /// Those of them that were the user's own.
+    pub given: u64,
     /// Configurations that ran and had every value compared.
     pub checked: u64,
     /// Spent on drawn cases, without confirming and shrinking.
@@ -38,7 +40,7 @@ pub struct Coverage {
     /// The part of that which workers spent on each step. `plan` and `execute` are cuDNN's.
     pub steps: BTreeMap<Step, f64>,
     pub timeouts: u64,
-    /// Failures that a fresh worker did not repeat.
+    /// Failures that a fresh worker did not repeat, or had no time to.
     pub unconfirmed: u64,
     /// The configurations that have executed, by operation.
     pub reached: BTreeMap<Pass, BTreeSet<String>>,

@@ -14,8 +14,10 @@ pub fn sheet(coverage: &Coverage) -> Sheet {
         Entry::new(operation, [format!("{engines}, {}", counted(tags.len(), "configuration"))])
     });
     sheet.add("Reached", entries);
-    let unknowns =
-        [(timeouts, "outlasted --timeout"), (unconfirmed, "failed, but not again in a fresh worker")];
+    let unknowns = [
+        (timeouts, "outlasted --timeout"),
+        (unconfirmed, "failed, and were not confirmed in a fresh worker"),
+    ];
     let unknowns = unknowns.into_iter().filter(|(count, _)| **count > 0);
     sheet.add("Left open", unknowns.map(|(count, what)| Entry::plain(format!("{count} {what}"))));
     sheet

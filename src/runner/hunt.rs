@@ -90,6 +90,9 @@ impl<'r, 'a> Hunt<'r, 'a> {
     }
 
     fn run_until_stopped(&mut self, plan: Plan) -> Result<()> {
+        if plan.shrinks {
+            self.take_up_unshrunk()?;
+        }
         let (start, mut saved, mut queue) = (Instant::now(), Instant::now(), VecDeque::new());
         loop {
             while queue.len() < LOOK_AHEAD
@@ -125,6 +128,25 @@ impl<'r, 'a> Hunt<'r, 'a> {
         }
     }
 
+    /// Queues what an earlier run found and had no time to shrink.
+    fn take_up_unshrunk(&mut self) -> Result<()> {
+        for finding in self.findings.values().filter(|finding| !finding.minimal) {
+            let attempt = Attempt {
+                engine: finding.engine.clone(),
+                reach: Some(finding.reach),
+                ..Attempt::new(finding.pass, finding.outcome)
+            };
+            for &guard in Guard::ALL {
+                let job = Job { guard, ..self.runner.job(finding.case.clone(), Limits::default()).in_bulk() };
+                if let Some(confirmed) = self.runner.confirm(&job, &attempt, &finding.kind)? {
+                    self.unshrunk.push(Confirmed { finding: finding.clone(), ..confirmed });
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn checkpoint(&mut self) -> Result<()> {
         let findings = self.findings.values().map(|finding| Record::Finding(Box::new(finding.clone())));
         findings
@@ -139,7 +161,7 @@ impl<'r, 'a> Hunt<'r, 'a> {
             .iter()
             .filter(|((_, sort), lost)| is_spared && *sort == Sort::of(&draw.case) && **lost >= COSTLY);
         let job = Job {
-            guard: if draw.index.is_multiple_of(2) { Guard::End } else { Guard::Start },
+            guard: if self.hunter.round_of(draw.index).is_multiple_of(2) { Guard::End } else { Guard::Start },
             shunned: costly.map(|((engine, _), _)| *engine).collect(),
             budget: EXHAUSTIVE_PASS,
             compiles,
@@ -147,16 +169,12 @@ impl<'r, 'a> Hunt<'r, 'a> {
             ..self.runner.job(draw.case.clone(), Limits::default()).in_bulk()
         };
         self.runner.log.write(Record::Draw(Box::new(draw.clone())))?;
-        let start = Instant::now();
-        self.runner.supervisor.seconds.clear();
-        let attempts = self.runner.attempts(&job)?;
-        for (&step, seconds) in &self.runner.supervisor.seconds {
-            *self.coverage.steps.entry(step).or_default() += seconds;
+        self.run_job(&job)?;
+        if draw.origin == Origin::Given {
+            self.run_job(&Job { guard: job.guard.other(), ..job })?;
+            self.coverage.given += 1;
         }
         self.coverage.cases += 1;
-        self.coverage.seconds += start.elapsed().as_secs_f64();
-        self.on_giants += if is_giant(&draw.case) { start.elapsed() } else { Duration::ZERO };
-        attempts.iter().try_for_each(|attempt| self.learn(&job, attempt))?;
         let Coverage { cases, checked, .. } = self.coverage;
         self.runner
             .log
@@ -166,6 +184,20 @@ impl<'r, 'a> Hunt<'r, 'a> {
             self.runner.supervisor.crew.refresh()?;
         }
         Ok(())
+    }
+
+    fn run_job(&mut self, job: &Job) -> Result<()> {
+        let (start, mut attempts) = (Instant::now(), Vec::new());
+        self.runner.supervisor.seconds.clear();
+        let ran = self.runner.collect_attempts(job, &mut attempts);
+        for (&step, seconds) in &self.runner.supervisor.seconds {
+            *self.coverage.steps.entry(step).or_default() += seconds;
+        }
+        self.coverage.seconds += start.elapsed().as_secs_f64();
+        self.on_giants += if is_giant(&job.case) { start.elapsed() } else { Duration::ZERO };
+        // Even after a stop, each failure that was seen is written down.
+        let learnt: Vec<Result<()>> = attempts.iter().map(|attempt| self.learn(job, attempt)).collect();
+        learnt.into_iter().fold(ran, Result::and)
     }
 
     fn learn(&mut self, job: &Job, attempt: &Attempt) -> Result<()> {
@@ -200,10 +232,12 @@ impl<'r, 'a> Hunt<'r, 'a> {
         if *tries == CONFIRMATIONS {
             return Ok(());
         }
-        let Some(confirmed) = self.runner.confirm(job, attempt, &kind)? else {
+        self.runner.log.write(Record::Trial(Box::new(self.runner.repro.trial(job, attempt))))?;
+        let confirmed = self.runner.confirm(job, attempt, &kind);
+        let Ok(Some(confirmed)) = confirmed else {
             *tries += 1;
             self.coverage.unconfirmed += 1;
-            return self.runner.log.write(Record::Trial(Box::new(self.runner.repro.trial(job, attempt))));
+            return confirmed.map(drop);
         };
         let waiting = self.unshrunk.iter().position(|other| other.finding.kind == kind);
         let finding = match (self.findings.remove(&kind), waiting) {

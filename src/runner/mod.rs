@@ -61,13 +61,18 @@ impl Runner<'_> {
     /// Runs a job without journalling it, for searches whose trials are too many to keep.
     pub fn attempts(&mut self, job: &Job) -> Result<Vec<Attempt>> {
         let mut attempts = Vec::new();
-        self.supervisor.run(job, &mut |progress| {
+        self.collect_attempts(job, &mut attempts).map(|()| attempts)
+    }
+
+    /// The same, losing none to an interruption.
+    pub fn collect_attempts(&mut self, job: &Job, attempts: &mut Vec<Attempt>) -> Result<()> {
+        let mut collect = |progress: Progress| {
             if let Progress::Finished(attempt) = progress {
                 attempts.push(attempt.clone());
             }
             Ok(())
-        })?;
-        Ok(attempts)
+        };
+        self.supervisor.run(job, &mut collect).map(drop)
     }
 
     /// Adds each trial to `trials` as it ends, so that an interruption loses none.

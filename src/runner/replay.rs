@@ -13,7 +13,7 @@ use crate::diagnose::remedies::{self, Price, Remedy};
 use crate::diagnose::signs::Account;
 use crate::diagnose::verdict::leads_with_memory;
 use crate::diagnose::verdict::runs::{Runs, Tried};
-use crate::journal::{Api, Coordinates, DeviceKind, Outcome, Ran};
+use crate::journal::{Api, Coordinates, DeviceKind, Ran};
 use crate::stop::Stop;
 use crate::text::{self, MIB};
 use crate::torch::{dispatch, errata};
@@ -96,13 +96,17 @@ impl Replay<'_, '_> {
     /// The stages after the engines.
     pub fn investigate(&mut self, runs: &mut Runs, limits: Limits) -> Result<()> {
         let jobs = self.jobs_as_given(&runs.case, limits);
-        match runs.as_given.iter().position(|ran| ran.failure().is_some()) {
-            Some(failed) if runs.as_given[failed].point.class.outcome == Outcome::Timeout => Ok(()),
+        match runs.failing() {
             Some(failed) => {
                 let again = self.run(&jobs[failed], true)?;
                 self.try_remedies(runs, &jobs[failed], again)
             }
-            None if limits.fill_the_card() || runs.platform.device.kind == DeviceKind::Cpu => Ok(()),
+            None if runs.has_timed_out()
+                || limits.fill_the_card()
+                || runs.platform.device.kind == DeviceKind::Cpu =>
+            {
+                Ok(())
+            }
             None => match self.under_pressure(runs) {
                 Err(error) if matches!(error.downcast_ref(), Some(Stop::NoAnswer(_))) => {
                     runs.skipped.push(format!("A nearly full card was not tried: {error}."));
@@ -194,7 +198,9 @@ impl Replay<'_, '_> {
         runs.original = Some(original);
         let fresh = job.limits.fill_the_card();
         let base = Case { id: runs.case.id.clone(), ..job.case.clone() };
-        if job.api == Api::Legacy {
+        // No setting moves a pinned engine, and PyTorch's own choice has already passed.
+        let is_pinned = job.engines != Engines::Torch;
+        if job.api == Api::Legacy && !is_pinned {
             let case = Case { id: format!("{} (graph API)", base.id), ..base.clone() };
             let text = "use cuDNN's graph API: PyTorch 2, without TORCH_CUDNN_V8_API_DISABLED".into();
             let ran = self
@@ -203,11 +209,13 @@ impl Replay<'_, '_> {
                 Remedy { name: "the graph API".into(), text, price: Price::Setting, case },
                 ran,
             ));
-        } else {
+        } else if !is_pinned {
             self.try_errata(runs, job)?;
         }
         for alternatives in remedies::remedies(&base) {
-            for remedy in alternatives {
+            for remedy in
+                alternatives.into_iter().filter(|remedy| !is_pinned || remedy.price != Price::Setting)
+            {
                 let ran = self.run(&Job { case: remedy.case.clone(), ..job.clone() }, fresh)?;
                 let works = ran.works();
                 runs.tried.push(Tried::new(remedy, ran));

@@ -15,6 +15,8 @@ const ALLOWANCE_MS: f64 = 20.0;
 const OUT_OF_THE_RACE: f64 = 8.0;
 /// A plan slower than this is timed once, and is not run again unless PyTorch would pick it.
 const SLOW_MS: f64 = 250.0;
+/// No data type explains a relative error this large.
+const NO_ROUNDING: f64 = 0.25;
 const DETERMINISM_RUNS: usize = 3;
 
 /// The median, and half the distance between the quartiles.
@@ -132,6 +134,9 @@ impl Stage<'_> {
             Some(error) if promises_f32 && error > limit => Some(format!(
                 "with TF32 off, the relative error against float64 is {error:.1e}, where f32 explains at most {limit:.1e}"
             )),
+            Some(error) if error > NO_ROUNDING => {
+                Some(format!("on real-valued data the relative error against float64 is {error:.2}"))
+            }
             _ => None,
         })
     }

@@ -284,6 +284,13 @@ fn lost_precision_is_recorded_and_is_wrong_only_with_tf32_off() {
 }
 
 #[test]
+fn garbage_on_real_values_is_wrong_whatever_the_flags() {
+    let negated: Defect = |cpu, _, at| change_fractions(cpu, at, |bits| bits ^ (1 << 31));
+    let attempts = attempts(&mut Scripted::new(negated), &forward(case(LAYER), Engines::All));
+    assert_eq!(brief(&attempts)[..2], ["fwd eng1 wrong", "fwd eng2 ok"]);
+}
+
+#[test]
 fn a_last_bit_that_changes_breaks_only_a_deterministic_case() {
     static RUNS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
     let racy: Defect = |cpu, _, at| {

@@ -47,6 +47,12 @@ fn a_hunt_near_a_layer_starts_with_it() {
 }
 
 #[test]
+fn a_given_layer_that_never_ran_is_no_pass() {
+    let ran = run("hunt --device cpu --count 4 --largest 64KiB", &[TINY, crate::THIN]).exits(125);
+    assert!(ran.stderr.contains("only 1 of the 2 given cases ran"), "{}", ran.stderr);
+}
+
+#[test]
 fn with_nothing_failing_there_is_nothing_to_shrink() {
     assert!(run("shrink --device cpu", &[TINY]).exits(125).stderr.contains("no engine fails"));
 }

@@ -76,6 +76,15 @@ fn text_without_shapes_gets_a_verdict_and_the_next_command() {
 }
 
 #[test]
+fn shapes_that_make_no_convolution_are_invalid_and_a_timeout_is_no_answer() {
+    let script = "import torch\nnet = torch.nn.Conv2d(4, 4, 3)\nnet(torch.randn(1, 3, 8, 8))\n";
+    assert_eq!(run("replay --json", &[script]).exits(125).records("verdict")[0]["causes"][0], "invalid");
+    let slow = r#"{"input":[64,64,64,64],"weight":[64,64,3,3],"passes":"fwd"}"#;
+    let ran = run("replay --device cpu --timeout 30ms --json", &[slow]).exits(125);
+    assert_eq!(ran.records("verdict")[0]["reproduced"], "not-run");
+}
+
+#[test]
 fn bad_input_is_an_error_and_not_a_verdict() {
     assert!(run("replay --device cpu tracebak.txt", &[]).exits(2).stderr.contains("is not a file"));
     assert!(

@@ -72,7 +72,7 @@ fn missing(was: &PassResult, is: Option<&PassResult>) -> Option<Change> {
         Some(is)
             if is_checked(was)
                 && !is_checked(is)
-                && is.trials.iter().all(|trial| trial.attempt.is_success()) =>
+                && is.trials.iter().any(|trial| trial.attempt.is_success()) =>
         {
             "values not checked"
         }

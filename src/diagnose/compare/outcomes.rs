@@ -19,6 +19,7 @@ fn kind(before: &Trial, after: &Trial, is_pick: bool) -> Option<ChangeKind> {
     let (was, is) = (before.attempt.outcome, after.attempt.outcome);
     // An engine that nobody picks may just be too slow for --timeout, which says nothing of its result.
     let fails = |outcome: Outcome| outcome.is_failure() && (is_pick || outcome != Outcome::Timeout);
+    let is_nearer = before.attempt.reach.zip(after.attempt.reach).is_some_and(|(was, is)| is < was);
     let is_unchecked = after.attempt.check == Check::None;
     Some(match (was, is) {
         (Outcome::Oom, Outcome::Oom) => return None,
@@ -27,13 +28,15 @@ fn kind(before: &Trial, after: &Trial, is_pick: bool) -> Option<ChangeKind> {
         (Outcome::Ok, Outcome::Skipped) if !is_pick => return None,
         (Outcome::Wrong, Outcome::Ok) if is_unchecked => ChangeKind::Missing,
         (_, Outcome::Ok) if fails(was) => ChangeKind::Fix,
-        // A loud failure that has turned silent.
-        (Outcome::Error | Outcome::Fault, Outcome::Wrong) => ChangeKind::Regression,
+        (Outcome::Error, Outcome::Fault | Outcome::Wrong) | (Outcome::Fault, Outcome::Wrong) => {
+            ChangeKind::Regression
+        }
+        _ if is >= Outcome::Error && is_nearer => ChangeKind::Regression,
         (Outcome::Timeout, Outcome::Timeout) => ChangeKind::Unchanged,
         _ if was >= Outcome::Error && is >= Outcome::Error => ChangeKind::Unchanged,
         // It had no result to lose, but the failure must not go unseen.
         _ if is >= Outcome::Error => ChangeKind::Regression,
-        _ if was == Outcome::Ok || was >= Outcome::Error => ChangeKind::Missing,
+        _ if was == Outcome::Ok || was >= Outcome::Error || is == Outcome::Timeout => ChangeKind::Missing,
         _ => return None,
     })
 }
@@ -48,12 +51,56 @@ fn between(before: &Trial, after: &Trial, is_pick: bool) -> Option<Change> {
 pub fn compare(before: &PassResult, after: &PassResult) -> Vec<Change> {
     let picks = before.pick().zip(after.pick());
     let mut changes: Vec<Change> = picks.and_then(|(was, is)| between(was, is, true)).into_iter().collect();
-    if !before.tries_every_engine() || !after.tries_every_engine() {
+    if !after.tries_every_engine() {
         return changes;
     }
     let (old, new) = (before.engines(), after.engines());
-    let mut of_engines: Vec<Change> =
-        old.iter().filter_map(|(number, was)| between(was, new.get(number)?, false)).collect();
+    if !before.tries_every_engine() {
+        let unmatched = new
+            .values()
+            .filter(|is| is.attempt.outcome >= Outcome::Error && is.attempt.reach != Some(Reach::Default));
+        changes.extend(unmatched.map(|is| {
+            change(
+                ChangeKind::Missing,
+                is,
+                is.attempt.reach.unwrap_or(Reach::Benchmark),
+                "not run".into(),
+                state(is),
+            )
+        }));
+        return changes;
+    }
+    let is_still_tried = after.is_whole
+        && after.trials.iter().any(|trial| trial.attempt.reach.is_some_and(|reach| reach < Reach::Never));
+    let lost =
+        before.pick().filter(|was| was.attempt.is_success() && after.pick().is_none() && is_still_tried);
+    changes.extend(lost.map(|was| {
+        change(
+            ChangeKind::Regression,
+            was,
+            Reach::Default,
+            state(was),
+            "no engine that PyTorch tries works".into(),
+        )
+    }));
+    // A configuration that has broken must not hide behind one of its engine that always was.
+    let broken = |number: &str| {
+        let failing = after.trials.iter().filter(|is| {
+            is.attempt.outcome >= Outcome::Error
+                && is.attempt.engine.as_deref().map(engine_number) == Some(number)
+        });
+        let worked = |is: &Trial| {
+            before
+                .trials
+                .iter()
+                .find(|was| was.attempt.engine == is.attempt.engine && was.attempt.is_success())
+        };
+        failing.filter_map(|is| between(worked(is)?, is, false)).min_by_key(|change| change.reach)
+    };
+    let mut of_engines: Vec<Change> = old
+        .iter()
+        .filter_map(|(number, was)| broken(number).or_else(|| between(was, new.get(number)?, false)))
+        .collect();
     let is_defect = |trial: &&&Trial| trial.attempt.outcome >= Outcome::Error;
     let mut gone: Vec<&Trial> = old
         .iter()
@@ -69,11 +116,17 @@ pub fn compare(before: &PassResult, after: &PassResult) -> Vec<Change> {
         let twin = gone.iter().position(|was| {
             (was.attempt.outcome, &was.attempt.status) == (is.attempt.outcome, &is.attempt.status)
         });
-        let (kind, was) = match twin {
-            Some(twin) => (ChangeKind::Unchanged, state(gone.remove(twin))),
-            None => (ChangeKind::Regression, NOT_OFFERED.into()),
+        let unheard_of = || {
+            change(
+                ChangeKind::Regression,
+                is,
+                is.attempt.reach.unwrap_or(Reach::Benchmark),
+                NOT_OFFERED.into(),
+                state(is),
+            )
         };
-        of_engines.push(change(kind, is, is.attempt.reach.unwrap_or(Reach::Benchmark), was, state(is)));
+        of_engines
+            .push(twin.and_then(|twin| between(gone.remove(twin), is, false)).unwrap_or_else(unheard_of));
     }
     // An engine that a cut-off run never came to is not fixed.
     let has_run_engines = after.is_whole && !new.is_empty();

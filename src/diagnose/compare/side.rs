@@ -70,12 +70,14 @@ impl Side {
     }
 }
 
-/// The first of the worst failures, or else the fastest success, or else whatever there is.
-fn telling<'a>(trials: impl DoubleEndedIterator<Item = &'a Trial>) -> Option<&'a Trial> {
-    let time = |trial: &Trial| {
-        trial.attempt.time_ms.filter(|_| trial.attempt.outcome == Outcome::Ok).unwrap_or(f64::MAX)
-    };
-    trials.rev().max_by(|a, b| a.attempt.outcome.cmp(&b.attempt.outcome).then(time(b).total_cmp(&time(a))))
+/// The most exposed of the worst failures, or else the fastest success, or else whatever there is.
+fn telling<'a>(trials: impl Iterator<Item = &'a Trial>) -> Option<&'a Trial> {
+    trials.min_by(|Trial { attempt: a, .. }, Trial { attempt: b, .. }| {
+        b.outcome.cmp(&a.outcome).then_with(|| match a.outcome {
+            Outcome::Ok => a.time_ms.unwrap_or(f64::MAX).total_cmp(&b.time_ms.unwrap_or(f64::MAX)),
+            _ => a.reach.cmp(&b.reach),
+        })
+    })
 }
 
 impl PassResult {

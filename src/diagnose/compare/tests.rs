@@ -63,7 +63,14 @@ fn outcomes_are_compared_by_engine_and_for_the_pass_as_a_whole() {
         ("eng1:ok eng2:wrong", "eng1:ok eng2:wrong", "unchanged eng2 benchmark"),
         ("eng1:ok eng2:wrong", "eng1:ok eng7:wrong", "unchanged eng7 benchmark"),
         ("eng1:ok eng2:error", "eng1:ok eng2:wrong", "regression eng2 benchmark"),
-        ("eng1:ok eng2:wrong", "eng2:wrong eng1:ok", "regression eng2 default, unchanged eng2 default"),
+        ("eng1:ok eng2:wrong", "eng2:wrong eng1:ok", "regression eng2 default"),
+        ("eng1:ok eng2:error", "eng1:ok eng2:fault", "regression eng2 benchmark"),
+        (
+            "eng1:ok eng2_k1=1:wrong eng2_k1=2:ok",
+            "eng1:ok eng2_k1=1:wrong eng2_k1=2:wrong",
+            "regression eng2_k1=2 benchmark",
+        ),
+        ("eng1:oom", "eng1:timeout", "missing eng1 default"),
         ("eng1:ok eng2:wrong", "eng1:ok eng2:skipped", "missing eng2 benchmark"),
         ("eng1:ok eng2:ok", "eng1:ok eng2:timeout", "missing eng2 benchmark"),
     ];
@@ -83,6 +90,13 @@ fn what_the_second_run_never_reached_is_neither_passed_nor_fixed() {
     assert_eq!(told(&before, &side(trials("eng1:ok"), false)), "missing - default");
     let as_torch = trials("eng1:ok").into_iter().map(|trial| Trial { engines: "torch".into(), ..trial });
     assert_eq!(told(&before, &side(as_torch.collect(), true)), "missing - default");
+}
+
+#[test]
+fn pytorch_losing_its_last_engine_is_a_regression() {
+    let mut after = trials("eng1:unsupported eng2:ok");
+    (after[0].attempt.reach, after[1].attempt.reach) = (Some(Reach::Benchmark), Some(Reach::Never));
+    assert_eq!(told(&side(trials("eng1:ok eng2:ok"), true), &side(after, true)), "regression eng1 default");
 }
 
 #[test]

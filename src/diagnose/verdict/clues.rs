@@ -6,7 +6,7 @@ use super::runs::Runs;
 use crate::case::{Case, Pass};
 use crate::diagnose::signs::Account;
 use crate::diagnose::{known, limits, remedies};
-use crate::journal::{Cause, Outcome, Reach, Step, Trial, engine_number};
+use crate::journal::{Api, Cause, Outcome, Reach, Step, Trial, engine_number};
 use crate::text::{bytes, counted};
 
 /// Weights on the scale of `signs.toml`. What was shown by running outweighs any words.
@@ -145,16 +145,21 @@ pub fn in_engines(runs: &Runs, account: &Account) -> Option<Clue> {
     let reachable = || runs.defects().filter(|trial| trial.attempt.reach != Some(Reach::Never));
     reachable().next()?;
     let engines = name_engines(reachable());
+    let advice = "block those engines: replay with --out, then `convprobe export JOURNAL --as errata`";
+    let fix = reachable().any(|trial| trial.api == Api::Graph).then(|| advice.to_string());
     Some(match runs.failure() {
         Some(failure) if runs.defects().any(|defect| defect.attempt.pass == failure.attempt.pass) => {
-            clue(Cause::Engine, SHOWN, format!("with memory to spare, these fail: {engines}"))
+            let fix = fix.filter(|_| runs.tried.iter().all(|tried| tried.file.is_none()));
+            Clue { fix, ..clue(Cause::Engine, SHOWN, format!("with memory to spare, these fail: {engines}")) }
         }
         _ => Clue {
-            fix: Some("block those engines: `convprobe export JOURNAL --as errata`, on the journal that --out writes".into()),
+            fix,
             ..clue(
                 Cause::Engine,
                 if account.names_a_failure() { SIGN } else { CANDIDATE },
-                format!("PyTorch does not pick these here, but may with benchmark on or on another GPU, and they fail: {engines}"),
+                format!(
+                    "PyTorch does not pick these here, but may with benchmark on or on another GPU, and they fail: {engines}"
+                ),
             )
         },
     })

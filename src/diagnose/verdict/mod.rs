@@ -60,6 +60,10 @@ pub fn leads_with_memory(runs: &Runs, account: &Account) -> bool {
 }
 
 pub fn conclude(runs: &Runs, account: &Account) -> Verdict {
+    if runs.has_timed_out() {
+        let summary = "It did not finish within --timeout, so there is no answer; raise that.".into();
+        return Verdict { summary, ..unrun(account, Some(&runs.case), "") };
+    }
     let by_pressure =
         clues::alike_under_pressure(runs, account).is_some() && leads_with_memory(runs, account);
     let reproduced = match runs.failure() {
@@ -178,6 +182,9 @@ fn summary(runs: &Runs, account: &Account) -> String {
             on(failure.api),
             words::class(&Class::of(&failure.attempt))
         );
+        if failure.engines != "torch" {
+            text += " That is the engine that the report names; PyTorch's own choice here passes.";
+        }
         if !account.agrees_with(&failure.attempt) {
             text.extend(account.status.iter().map(|status| format!(" The report has {status}.")));
         }

@@ -75,8 +75,24 @@ impl Runs {
         }
     }
 
+    /// The place in `as_given` of the first run that fails. A named engine may just not fit, and a
+    /// timeout is no answer.
+    pub fn failing(&self) -> Option<usize> {
+        let counts = |trial: &Trial| {
+            trial.attempt.outcome != Outcome::Timeout
+                && (trial.engines == "torch" || is_defect(&trial.attempt))
+        };
+        self.as_given.iter().position(|ran| ran.failure().is_some_and(counts))
+    }
+
     pub fn failure(&self) -> Option<&Trial> {
-        self.as_given.iter().find_map(Ran::failure)
+        self.as_given[self.failing()?].failure()
+    }
+
+    /// It neither failed nor finished.
+    pub fn has_timed_out(&self) -> bool {
+        self.failing().is_none()
+            && self.as_given.iter().any(|ran| ran.point.class.outcome == Outcome::Timeout)
     }
 
     /// The failures of engines that ran alone, or as PyTorch's choice with memory to spare.

@@ -22,7 +22,7 @@ fn ran(attempt: Attempt, free: Option<u64>) -> Ran {
         case: case(LAYER),
         operation: attempt.pass,
         api: Api::Graph,
-        engines: String::new(),
+        engines: "torch".into(),
         attempt,
         limits,
         repro: String::new(),

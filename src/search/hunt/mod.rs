@@ -76,6 +76,11 @@ impl Hunter {
         Draw { index, origin, case: Case { id: format!("hunt-{}-{index}", self.seed), ..case } }
     }
 
+    /// How many times the draws have gone round the user's layers.
+    pub fn round_of(&self, index: u64) -> u64 {
+        index / self.own.len().max(1) as u64
+    }
+
     /// Each kind of failure gets an equal share, however often it shows.
     fn parent(&self, mut rng: fastrand::Rng) -> Option<&Case> {
         let of_a_kind =
