@@ -6,6 +6,7 @@ mod environment;
 mod file;
 mod hunts;
 mod searches;
+mod stress;
 mod trial;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ pub use file::{Journal, Writer};
 pub use hunts::{Coverage, Draw, Origin};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
 pub use searches::{ReleaseChange, ReleaseResult, ReleaseSearch};
+pub use stress::{Condition, Health, Incident, Nature, Readings, Telemetry};
 pub use trial::{Api, Attempt, Check, Measured, MemoryUse, Mismatch, Outcome, Step, Trial, engine_number};
 
 use crate::case::Pass;
@@ -40,6 +42,9 @@ pub enum Record {
     Finding(Box<Finding>),
     Draw(Box<Draw>),
     Coverage(Coverage),
+    Telemetry(Telemetry),
+    Incident(Incident),
+    Health(Health),
     End(End),
     /// A type from a later version.
     #[serde(other)]

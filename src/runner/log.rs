@@ -55,7 +55,7 @@ impl Earlier {
                 Record::Draw(draw) => earlier.last_draw = Some(draw.index),
                 Record::Finding(finding) => earlier.findings.push(*finding),
                 Record::Coverage(coverage) => earlier.coverage = Some(coverage),
-                Record::Search(_) | Record::Checkup(_) | Record::Unknown => {}
+                _ => {}
             }
             earlier.lines.extend(lines.drain(..).chain([line]));
         }
@@ -110,7 +110,11 @@ impl Log {
         match &record {
             Record::Start(start) => self.bar.set_message(text::printable(&render::words::start(start))),
             Record::Environment(environment) => self.environment = Some(environment.clone()),
-            Record::Trial(_) | Record::Draw(_) | Record::Finding(_) | Record::Coverage(_) => {}
+            Record::Trial(_)
+            | Record::Telemetry(_)
+            | Record::Draw(_)
+            | Record::Finding(_)
+            | Record::Coverage(_) => {}
             Record::Search(_) => self.recent = vec![record],
             Record::Point(_) => {
                 self.bar.inc(1);
