@@ -4,6 +4,8 @@
 mod conclusions;
 #[path = "support/journals.rs"]
 mod journals;
+#[path = "report/stress.rs"]
+mod stress;
 
 use std::fs;
 

@@ -16,18 +16,28 @@ pub struct Journal {
 
 impl Journal {
     pub fn read(path: &Path) -> Result<Journal> {
-        let read = || Journal::parse(&text::decode(&fs::read(path)?));
+        let read = || match fs::read(path)? {
+            // The NULs that a power cut leaves would make a short journal look like UTF-16.
+            bytes if bytes.starts_with(b"{\"") => Journal::parse(&String::from_utf8_lossy(&bytes)),
+            bytes => Journal::parse(&text::decode(&bytes)),
+        };
         read().with_context(|| path.display().to_string())
     }
 
-    /// A last line that was cut short is dropped; damage anywhere else is an error.
+    /// A last line that was cut short is dropped. So, in a journal without its end, is what a power cut
+    /// turned into NULs. Any other damage is an error.
     pub fn parse(text: &str) -> Result<Journal> {
-        let mut entries = Vec::new();
+        let (mut entries, mut hole) = (Vec::new(), None);
         let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).peekable();
         while let Some((line, number)) = lines.next() {
-            match serde_json::from_str(line) {
-                Ok(record) => entries.push((record, line.to_string())),
+            if line.contains('\0') && lines.peek().is_some() {
+                hole = Some(number);
+            }
+            let kept = line.trim_matches('\0');
+            match serde_json::from_str(kept) {
+                Ok(record) => entries.push((record, kept.to_string())),
                 Err(_) if entries.is_empty() => break,
+                Err(_) if line.contains('\0') => {}
                 Err(error) if lines.peek().is_none() && !error.is_data() => break,
                 Err(error) => bail!("line {number} is damaged: {error}"),
             }
@@ -36,7 +46,11 @@ impl Journal {
             bail!("this is not a journal: one starts with an `environment` record, as --out writes it");
         };
         ensure!(*format <= FORMAT, "journal format {format} needs a newer convprobe");
-        Ok(Journal { entries })
+        let journal = Journal { entries };
+        if let (Some(number), Some(_)) = (hole, journal.end()) {
+            bail!("line {number} is damaged: it holds NUL bytes");
+        }
+        Ok(journal)
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Record> {
@@ -110,6 +124,16 @@ impl Writer {
         self.print(&line)
     }
 
+    /// Puts what has been written on the disk, where it outlives a power cut.
+    pub fn sync(&mut self) -> Result<()> {
+        let Some((path, file)) = &self.file else { return Ok(()) };
+        match file.sync_data() {
+            // A pipe or a device has no disk behind it.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            synced => synced.with_context(|| format!("cannot write {}", path.display())),
+        }
+    }
+
     fn print(&self, text: &str) -> Result<()> {
         if self.to_stdout {
             io::stdout().write_all(text.as_bytes())?;
@@ -133,6 +157,21 @@ mod tests {
         .unwrap();
         assert_eq!(journal.entries.len(), 2);
         assert!(journal.end().is_none());
+    }
+
+    #[test]
+    fn nuls_are_passed_over_only_where_a_power_cut_explains_them() {
+        let (start, end) = (r#"{"type":"start","id":"a"}"#, r#"{"type":"end","exit":0,"seconds":1}"#);
+        let nuls = "\0".repeat(4096);
+        let count = |text: String| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, text).unwrap();
+            Journal::read(file.path()).ok().map(|journal| journal.entries.len())
+        };
+        assert_eq!(count(format!("{HEAD}\n{nuls}")), Some(1));
+        assert_eq!(count(format!("{HEAD}\n{start}{nuls}")), Some(2));
+        assert_eq!(count(format!("{HEAD}\n{{\"ty{nuls}a\"}}\n{start}\n")), Some(2));
+        assert_eq!(count(format!("{HEAD}\n{nuls}{start}\n{end}\n")), None);
     }
 
     #[test]

@@ -6,10 +6,11 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::outline::{Outline, Section};
 use super::view::SearchView;
-use super::{comparison, findings, hunt, run, verdict, words};
+use super::{comparison, findings, health, hunt, run, verdict, words};
 use crate::case::Pass;
 use crate::journal::{
-    Change, ChangeKind, Check, Class, Comparison, Finding, Outcome, Reproduced, Trial, Verdict,
+    Change, ChangeKind, Check, Class, Comparison, Condition, Finding, Health, Incident, Outcome, Reproduced,
+    Trial, Verdict,
 };
 use crate::text::{counted, printable};
 
@@ -81,6 +82,12 @@ fn tests(section: &Section) -> Vec<TestCase> {
         tests.push(of_comparison(comparison, changes, section.is_partial));
         tests.extend(changes.iter().map(of_change));
     }
+    tests.extend(section.healths.iter().map(|one| of_health(one, &section.incidents)));
+    if section.is_stress_test() && section.healths.is_empty() {
+        let status = if section.incidents.is_empty() { Status::Error } else { Status::Failed };
+        let sheet = health::sheet(&[], &section.incidents);
+        tests.push(test("stress", "verdict", status, &sheet.title, &sheet.for_terminal()));
+    }
     // The trials behind a conclusion include ones that were made to fail.
     if tests.is_empty() {
         tests.extend(section.searches.iter().map(|(view, _)| of_search(view)));
@@ -149,6 +156,18 @@ fn of_verdict(verdict: &Verdict) -> TestCase {
 fn of_finding(finding: &Finding) -> TestCase {
     let message = format!("{} in {}", finding.outcome, findings::symptom(finding));
     test("findings", &finding.kind, Status::Failed, &message, &findings::show(std::slice::from_ref(finding)))
+}
+
+fn of_health(one: &Health, incidents: &[Incident]) -> TestCase {
+    let status = match one.condition {
+        Condition::Healthy => Status::Passed,
+        Condition::Unknown => Status::Skipped,
+        _ => Status::Failed,
+    };
+    let own: Vec<Incident> = incidents.iter().filter(|incident| incident.gpu == one.gpu).cloned().collect();
+    let message = format!("{}: {}", one.condition, health::meaning(one.condition));
+    let details = health::sheet(std::slice::from_ref(one), &own).for_terminal();
+    test("stress", &health::name(one), status, &message, &details)
 }
 
 fn of_comparison(comparison: &Comparison, changes: &[Change], is_partial: bool) -> TestCase {

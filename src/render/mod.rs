@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod explain;
 pub mod export;
 pub mod findings;
+pub mod health;
 pub mod html;
 pub mod hunt;
 pub mod junit;

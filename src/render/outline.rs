@@ -1,16 +1,16 @@
 //! A journal sorted into devices, searches and cases, and checked so that it can be drawn.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::journal::{
-    Boundary, Change, Comparison, Coordinates, Coverage, DeviceKind, End, Environment, Finding, Journal,
-    Record, SearchKind, Trial, Verdict,
+    Boundary, Change, Comparison, Coordinates, Coverage, DeviceKind, End, Environment, Finding, Health,
+    Incident, Journal, Record, SearchKind, Telemetry, Trial, Verdict,
 };
 use crate::render::sheet::Sheet;
 use crate::render::view::SearchView;
-use crate::render::{comparison, doctor, findings, hunt, verdict, versions, words};
+use crate::render::{comparison, doctor, findings, health, hunt, verdict, versions, words};
 
 /// Beyond any search, and small enough that laying out an axis never overflows.
 const MAX_VALUE: u64 = 1 << 62;
@@ -27,6 +27,8 @@ pub struct Notice {
     pub title: &'static str,
     pub reason: String,
     pub last_start: Option<String>,
+    /// A sentence for each GPU of a stress test.
+    pub last_readings: Vec<String>,
 }
 
 /// What ran on one device.
@@ -42,6 +44,10 @@ pub struct Section<'a> {
     pub findings: Vec<Finding>,
     /// How far a hunt got.
     pub coverage: Option<&'a Coverage>,
+    pub healths: Vec<Health>,
+    pub incidents: Vec<Incident>,
+    /// The readings of each GPU. None is empty.
+    pub telemetry: Vec<Vec<&'a Telemetry>>,
     /// What `doctor` or a bisection of releases concluded, as the terminal showed it.
     pub printed: Vec<String>,
     /// The journal has no end, or its command stopped early.
@@ -65,7 +71,7 @@ impl Notice {
             Some(end) => ("The command stopped early", end.stopped.clone()?),
             None => (
                 "The journal has no end",
-                "The command is still running, or was killed, or the machine went down.".into(),
+                "The run did not end: it is still going, or was killed, or the machine went down.".into(),
             ),
         };
         let starts = journal.records().filter_map(|record| match record {
@@ -73,7 +79,9 @@ impl Notice {
             Record::Draw(draw) => Some(words::case(&draw.case)),
             _ => None,
         });
-        Some(Notice { title, reason, last_start: starts.last() })
+        let last_readings =
+            by_gpu(journal.records()).iter().filter_map(|samples| health::last_readings(samples)).collect();
+        Some(Notice { title, reason, last_start: starts.last(), last_readings })
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -81,6 +89,7 @@ impl Notice {
         [format!("{}, so these results are partial.", self.title), self.reason.clone()]
             .into_iter()
             .chain(last_start)
+            .chain(self.last_readings.clone())
             .collect()
     }
 }
@@ -93,6 +102,7 @@ impl<'a> Section<'a> {
         let (mut cases, mut places) = (Vec::<Vec<&Trial>>::new(), HashMap::new());
         let (mut verdicts, mut comparisons, mut found) = (Vec::new(), Vec::new(), Vec::new());
         let (mut coverage, mut printed) = (None, Vec::new());
+        let (mut healths, mut incidents) = (Vec::new(), Vec::new());
         for record in records {
             match record {
                 Record::Trial(trial) => {
@@ -109,6 +119,8 @@ impl<'a> Section<'a> {
                 }
                 Record::Finding(finding) => found.push(Finding::clone(finding)),
                 Record::Coverage(latest) => coverage = Some(latest),
+                Record::Health(health) => healths.push(health.clone()),
+                Record::Incident(incident) => incidents.push(incident.clone()),
                 Record::Checkup(checkup) => printed.push(doctor::show(checkup)),
                 Record::Boundary(edge) if edge.over_releases.is_some() => printed.push(versions::show(edge)),
                 _ => {}
@@ -130,6 +142,9 @@ impl<'a> Section<'a> {
             comparisons,
             findings,
             coverage,
+            healths,
+            incidents,
+            telemetry: by_gpu(records.iter().copied()),
             printed,
             is_partial,
         })
@@ -147,7 +162,17 @@ impl<'a> Section<'a> {
         });
         let findings = (!self.findings.is_empty() || self.coverage.is_some())
             .then(|| findings::sheet(&self.findings, verbose));
-        verdicts.chain(comparisons).chain(findings).chain(self.coverage.map(hunt::sheet)).collect()
+        let health = self.is_stress_test().then(|| health::sheet(&self.healths, &self.incidents));
+        verdicts
+            .chain(comparisons)
+            .chain(findings)
+            .chain(self.coverage.map(hunt::sheet))
+            .chain(health)
+            .collect()
+    }
+
+    pub fn is_stress_test(&self) -> bool {
+        !(self.healths.is_empty() && self.incidents.is_empty() && self.telemetry.is_empty())
     }
 
     pub fn is_bisection(&self) -> bool {
@@ -193,6 +218,16 @@ impl<'a> Section<'a> {
             None
         }
     }
+}
+
+fn by_gpu<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Vec<&'a Telemetry>> {
+    let mut gpus: BTreeMap<&str, Vec<&Telemetry>> = BTreeMap::new();
+    for record in records {
+        if let Record::Telemetry(sample) = record {
+            gpus.entry(&sample.gpu).or_default().push(sample);
+        }
+    }
+    gpus.into_values().collect()
 }
 
 fn check(view: &SearchView) -> Result<()> {

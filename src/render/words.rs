@@ -122,6 +122,10 @@ pub fn milliseconds(ms: Option<f64>) -> String {
     }
 }
 
+pub fn tflops(tflops: f64) -> String {
+    format!("{tflops:.*} TFLOP/s", if tflops < 1.0 { 4 } else { 1 })
+}
+
 pub fn memory(memory: &MemoryUse) -> String {
     let MemoryUse { tensors, workspace, context, free } = *memory;
     // That workspace was freed, and its memory reused, before the last tensors came.

@@ -93,3 +93,30 @@ pub fn hunt(text: &str) -> Vec<Value> {
         finding("wgrad eng70 wrong values", case(text, 1), "eng70_k2=10", "default"),
     ])
 }
+
+/// Two GPUs, read twice a second. The second has one spike of power, and later loses that reading.
+pub fn stress(text: &str, samples: u64) -> Vec<Value> {
+    let reading = |gpu: &str, tick: u64, power: Option<u64>| {
+        json!({"type": "telemetry", "gpu": gpu, "seconds": tick as f64 / 2.0, "power_w": power,
+               "temperature_c": 40 + 40 * tick / samples, "sm_mhz": 1980 - tick % 7 * 15, "tflops": 600 + tick % 9})
+    };
+    let readings = (1..=samples).flat_map(|tick| {
+        let is_lost = (samples / 2..samples * 3 / 4).contains(&tick) || tick == samples;
+        let power = if tick == samples / 4 { 1000 } else { 500 };
+        [reading(UUID, tick, Some(690)), reading(text, tick, (!is_lost).then_some(power))]
+    });
+    let incidents = (1..=7).map(|iteration| {
+        json!({"type": "incident", "gpu": text, "id": "layer", "pass": "fwd", "engine": "eng5", "iteration": iteration,
+               "nature": "transient", "values": 1, "bits": 1, "first_index": [3, 1, 4, 1]})
+    });
+    let opening =
+        [trial(&case("layer", 8), "fwd", "eng5", "ok"), json!({"type": "start", "id": "steady load"})];
+    let verdicts =
+        [health(UUID, "healthy", 604.0), with(health(text, "hardware", 598.0), "next", json!("Drain it"))];
+    whole(opening.into_iter().chain(readings).chain(incidents).chain(verdicts))
+}
+
+pub fn health(gpu: &str, condition: &str, tflops: f64) -> Value {
+    json!({"type": "health", "gpu": gpu, "name": "NVIDIA H200", "condition": condition, "iterations": 9000,
+           "tflops": tflops, "evidence": ["at most 80 °C"], "unread": ["ECC counts"]})
+}

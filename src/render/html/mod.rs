@@ -8,6 +8,7 @@ mod failures;
 mod map;
 mod plot;
 mod search;
+mod timeline;
 
 use anstream::adapter::strip_str;
 use anyhow::Result;
@@ -15,6 +16,7 @@ use askama::Template;
 
 use self::cases::Cases;
 use self::search::SearchPart;
+use self::timeline::Timeline;
 use super::outline::{Outline, Section};
 use super::sheet::Sheet;
 use crate::render::{self, words};
@@ -34,6 +36,7 @@ struct SectionPart<'a> {
     binding: String,
     printed: Vec<String>,
     sheets: Vec<SheetPart>,
+    timeline: Option<Timeline<'a>>,
     searches: Vec<SearchPart<'a>>,
     cases: Option<Cases<'a>>,
     environment: Vec<(String, String)>,
@@ -67,6 +70,7 @@ impl<'a> SectionPart<'a> {
             caveat: section.caveat(),
             printed: section.printed.iter().map(|text| strip_str(text).to_string()).collect(),
             binding: strip_str(binding.unwrap_or_default().trim()).to_string(),
+            timeline: Timeline::new(&section.telemetry),
             searches: searches.map(|(view, trials)| SearchPart::new(view, trials, &device)).collect(),
             cases: ((section.searches.is_empty() && sheets.is_empty()) || !section.cases.is_empty())
                 .then(|| Cases::new(&section.cases, outline.notice.is_some())),
