@@ -1,4 +1,4 @@
-//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect] [capture] [hunt]`.
+//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect] [capture] [hunt] [stress]`.
 //! docs/testing.md says what they need.
 
 #[path = "../tests/support/mod.rs"]
@@ -174,6 +174,33 @@ fn hunt(cudnn: &str) {
     println!("the worker's resident MiB, every 2 s: {resident:?}");
 }
 
+fn stress(cudnn: &str) {
+    let median = |more: &str| {
+        let ran = support::run(&format!("stress --time 12s --json {more} --cudnn"), &[cudnn]);
+        let values: Vec<f64> =
+            ran.records("telemetry").iter().filter_map(|reading| reading["power_w"].as_f64()).collect();
+        let mut late = values[values.len() / 2..].to_vec();
+        late.sort_by(f64::total_cmp);
+        (late[late.len() / 2], ran.records("health")[0]["tflops"].as_f64().unwrap())
+    };
+    let python: f64 = Ran::of(Command::new("python3").args(["benches/matmul.py", "8"]))
+        .exits(0)
+        .stdout
+        .trim()
+        .parse()
+        .unwrap();
+    let ((watts, verified), (_, unverified)) = (median(""), median("--no-check"));
+    println!(
+        "stress: {watts:.0} W; a matrix-product loop: {python:.0} W; at least 90% {}",
+        verdict(watts >= 0.9 * python)
+    );
+    let cost = 100.0 * (1.0 - verified / unverified);
+    println!(
+        "{verified:.0} TFLOP/s verified and {unverified:.0} unverified: {cost:.1}%, at most 5 {}",
+        verdict(cost <= 5.0)
+    );
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     // `cargo test --all-targets` starts this too, without the flag.
@@ -181,7 +208,13 @@ fn main() {
         return;
     }
     let named: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    let benchmarks = [("run", run as fn(&str)), ("bisect", bisect), ("capture", capture), ("hunt", hunt)];
+    let benchmarks = [
+        ("run", run as fn(&str)),
+        ("bisect", bisect),
+        ("capture", capture),
+        ("hunt", hunt),
+        ("stress", stress),
+    ];
     for (_, benchmark) in
         benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))
     {

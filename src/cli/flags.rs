@@ -13,7 +13,7 @@ use crate::journal::Api;
 use crate::text::parse_bytes;
 use crate::worker::protocol::{Engines, Guard};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Cases")]
 pub struct CaseFlags {
     /// Case files, folders, `-` for standard input, built-in suites, inline JSON, or a pasted report

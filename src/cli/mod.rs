@@ -15,6 +15,7 @@ mod replay;
 mod report;
 mod run;
 mod shrink;
+mod stress;
 mod sweep;
 mod versions;
 
@@ -50,6 +51,7 @@ enum Command {
     Compare(compare::Compare),
     Hunt(hunt::Hunt),
     Shrink(shrink::Shrink),
+    Stress(stress::Stress),
     Import(import::Import),
     Capture(capture::Capture),
     Explain(explain::Explain),
@@ -119,6 +121,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Compare(compare) => compare.execute(),
         Command::Hunt(hunt) => hunt.execute(),
         Command::Shrink(shrink) => shrink.execute(),
+        Command::Stress(stress) => stress.execute(),
         Command::Import(import) => import.execute(),
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),

@@ -106,7 +106,7 @@ impl Buffers {
 #[derive(Clone, Copy, Debug)]
 pub enum Content {
     Poison,
-    Zero,
+    Byte(u8),
     Values(Dtype, Pattern),
     Reals(Dtype, Reals),
 }
@@ -133,6 +133,11 @@ pub trait Device: Memory {
     /// Makes this side's handle the current one, creating it on first use.
     fn use_handle(&mut self, side: Side) -> Result<(), Failure>;
 
+    /// Destroys the current handle, once its plans are forgotten, and makes another.
+    fn renew_handle(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// The device memory that creating this side's handle would still take.
     fn handle_cost(&self, side: Side, in_a_fresh_process: bool) -> u64;
 
@@ -158,6 +163,11 @@ pub trait Device: Memory {
     /// Runs a plan that was built, and waits for it.
     fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure>;
 
+    /// Starts a plan that was built. `take_digests` waits for it.
+    fn launch(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<(), Failure> {
+        self.execute(conv, tag, buffers).map(drop)
+    }
+
     /// The milliseconds of each of some more runs of a plan that has just run.
     fn time(
         &mut self,
@@ -182,8 +192,18 @@ pub trait Device: Memory {
     /// Some values of a result on real-valued data, each beside its float64 reference.
     fn sample(&mut self, conv: &Conv, reals: &[Reals; 2], result: Span) -> Result<Vec<Sampled>, Failure>;
 
-    /// A hash of the bits.
-    fn digest(&mut self, span: Span, dtype: Dtype) -> Result<u64, Failure>;
+    /// Starts hashing a span's bits, after whatever was launched before.
+    fn queue_digest(&mut self, span: Span) -> Result<(), Failure>;
+
+    /// Waits for all that was started, and gives the queued digests in order.
+    fn take_digests(&mut self) -> Result<Vec<u64>, Failure>;
+
+    fn digest(&mut self, span: Span) -> Result<u64, Failure> {
+        self.queue_digest(span)?;
+        Ok(self.take_digests()?[0])
+    }
+
+    fn read(&mut self, span: Span) -> Result<Vec<u8>, Failure>;
 
     fn drop_reference(&mut self);
 }

@@ -54,10 +54,14 @@ pub struct Cost {
     pub im2col: Option<Im2col>,
 }
 
+pub fn flops(conv: &Conv) -> u128 {
+    let terms_of_a_sum = conv.elements(Operand::W) / conv.w[0];
+    2 * u128::from(conv.elements(Operand::Y)) * u128::from(terms_of_a_sum)
+}
+
 pub fn cost(case: &Case) -> Cost {
     let conv = Conv::new(case, Pass::Fwd);
-    let terms_of_a_sum = conv.elements(Operand::W) / conv.w[0];
-    let flops = 2 * u128::from(conv.elements(Operand::Y)) * u128::from(terms_of_a_sum);
+    let flops = flops(&conv);
     let pass_cost = |&pass: &Pass| {
         let conv = Conv::new(case, pass);
         let read_bytes = conv.sources().map(|source| conv.bytes(source)).iter().sum();

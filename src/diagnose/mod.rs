@@ -7,5 +7,7 @@ pub mod limits;
 pub mod output;
 pub mod remedies;
 pub mod signs;
+pub mod stress;
 pub mod symptom;
+pub mod trend;
 pub mod verdict;

@@ -125,6 +125,16 @@ impl Log {
         Ok(())
     }
 
+    /// Puts all that was written on the disk itself.
+    pub fn sync(&mut self) -> Result<()> {
+        self.writer.sync()
+    }
+
+    /// The bar's message takes its place, with as many lines as it has.
+    pub fn show_live(&self) {
+        self.bar.set_style(ProgressStyle::with_template("{msg}").expect("the template is valid"));
+    }
+
     /// Tells the progress bar how many points are left.
     pub fn expect(&self, count: u64) {
         self.bar.set_length(self.bar.position() + count);

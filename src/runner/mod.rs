@@ -9,6 +9,7 @@ pub mod replay;
 mod repro;
 pub mod rivals;
 pub mod searches;
+pub mod stress;
 mod summary;
 pub mod suspects;
 

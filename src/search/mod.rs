@@ -7,6 +7,7 @@ mod line;
 pub mod map;
 pub mod scale;
 pub mod shrink;
+mod steps;
 pub mod sweep;
 pub mod versions;
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+use super::steps::{Descent, below, between, simplifications};
 use crate::case::param::Param;
 use crate::case::{Case, Conv, Dtype, Layout, Pass};
 use crate::journal::Need;
@@ -21,6 +22,8 @@ pub enum Answer {
 pub type Oracle<'a> = &'a mut dyn FnMut(&Case, Vec<Case>) -> Result<Answer>;
 
 const LOOK_AHEAD: usize = 20;
+/// A trial on more bytes than this is slow enough to put off.
+const CHEAP_BYTES: u64 = 1 << 24;
 
 /// Holds the smallest failing case so far, so that an error in the oracle loses nothing.
 pub struct Shrinker<'a> {
@@ -29,6 +32,8 @@ pub struct Shrinker<'a> {
     answers: HashMap<Case, Answer>,
     /// What will be asked, if the case stays as it is.
     planned: Vec<Case>,
+    /// A smaller stride makes a larger output, and so every later trial slower. Such steps come last.
+    may_grow: bool,
 }
 
 /// The very operation that cuDNN got for a pass, as an ordinary layer with that one pass.
@@ -53,79 +58,6 @@ pub fn as_operation(case: &Case, pass: Pass) -> Case {
     }
 }
 
-/// Smaller values, smallest first: a failure costs a new worker, so the first one found should count.
-fn below(now: u64, least: u64) -> Vec<u64> {
-    let powers = (0..64).map(|power| 1 << power);
-    let nearer = (1..64).map(|power| now - (now >> power));
-    let mut values: Vec<u64> =
-        powers.chain(nearer).chain([least, 3]).filter(|value| (least..now).contains(value)).collect();
-    values.extend((now > least).then(|| now - 1));
-    values.sort_unstable();
-    values.dedup();
-    values
-}
-
-/// Lowers a parameter, and with it the padding or the input by as much as the kernel's span falls,
-/// so that the output keeps its size.
-fn keeping_the_output(case: &Case, param: Param, value: u64) -> Vec<Case> {
-    let (Param::Kernel(axis) | Param::Dilation(axis)) = param else { return Vec::new() };
-    let span = |case: &Case| case.dilation[axis] * (case.weight[axis + 2] - 1);
-    let smaller = param.with(case, value);
-    let less = |other: Param, amount: u64| other.with(&smaller, other.get(case).saturating_sub(amount));
-    let fall = span(case) - span(&smaller);
-    vec![less(Param::Padding(axis), fall / 2), less(Param::Size(axis), fall)]
-}
-
-/// The steps along one parameter, the boldest first.
-fn steps_of(case: &Case, param: Param) -> Vec<Case> {
-    let with = |value| keeping_the_output(case, param, value).into_iter().chain([param.with(case, value)]);
-    below(param.get(case), param.least()).into_iter().flat_map(with).collect()
-}
-
-/// The steps that change several numbers at once: an axis made trivial or dropped, both kinds of
-/// channel together, and full alignment.
-fn simplifications(case: &Case) -> Vec<Case> {
-    let mut steps = vec![Case { alignment: 512, ..case.clone() }];
-    for axis in 0..case.spatial_axes() {
-        let along = [
-            Param::Size,
-            Param::Kernel,
-            Param::Stride,
-            Param::Dilation,
-            Param::Padding,
-            Param::UnevenPadding,
-        ];
-        let flat = along.iter().fold(case.clone(), |case, param| param(axis).with(&case, 0));
-        if case.spatial_axes() == 3 {
-            let mut dropped = case.clone();
-            for (list, first) in [
-                (&mut dropped.input, 2),
-                (&mut dropped.weight, 2),
-                (&mut dropped.stride, 0),
-                (&mut dropped.dilation, 0),
-                (&mut dropped.output_padding, 0),
-            ] {
-                list.remove(first + axis);
-            }
-            dropped.padding.remove(axis);
-            steps.push(dropped);
-        }
-        steps.push(flat);
-    }
-    let both = Param::Inputs.get(case).min(Param::Outputs.get(case));
-    steps.extend(
-        below(both, 1).into_iter().map(|value| Param::Inputs.with(&Param::Outputs.with(case, value), value)),
-    );
-    steps
-}
-
-fn steps(case: &Case) -> Vec<Vec<Case>> {
-    [simplifications(case)]
-        .into_iter()
-        .chain(Param::all(case).into_iter().map(|param| steps_of(case, param)))
-        .collect()
-}
-
 /// The case in each data type, and in each layout.
 fn variants(case: &Case) -> [(&'static str, Vec<(&'static str, Case)>); 2] {
     let typed = |&dtype: &Dtype| {
@@ -144,7 +76,7 @@ impl<'a> Shrinker<'a> {
             answers: HashMap::from([(case.clone(), Answer::FailsAlike)]),
             case,
             oracle,
-            planned: Vec::new(),
+            planned: Vec::new(), may_grow: false,
         }
     }
 
@@ -160,30 +92,49 @@ impl<'a> Shrinker<'a> {
         Ok(self.answers[case])
     }
 
-    /// Takes the first step that keeps the failure, among those of the first kind. The other kinds come next.
-    fn take_one(&mut self, kinds: Vec<Vec<Case>>) -> Result<bool> {
-        self.planned = kinds.concat();
-        for step in kinds.into_iter().next().unwrap_or_default() {
-            if step != self.case && self.ask(&step)? == Answer::FailsAlike {
+    /// Takes the first step that keeps the failure, and returns its place. `later` are the steps to come.
+    fn take_one(&mut self, steps: Vec<Case>, later: &[Descent]) -> Result<Option<usize>> {
+        let largest = if self.may_grow { u64::MAX } else { CHEAP_BYTES.max(2 * self.case.tensor_bytes()) };
+        let is_wanted = |step: &Case| step.validate().is_ok() && step.tensor_bytes() <= largest;
+        let later = later.iter().flat_map(|descent| descent.steps(&self.case));
+        self.planned = steps.iter().cloned().chain(later).filter(is_wanted).collect();
+        for (place, step) in steps.into_iter().enumerate() {
+            if step != self.case && is_wanted(&step) && self.ask(&step)? == Answer::FailsAlike {
                 self.case = step;
-                return Ok(true);
+                return Ok(Some(place));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
-    /// Each round takes one step of each kind, so that no number is refined before the others have fallen.
-    pub fn shrink(&mut self) -> Result<()> {
-        loop {
-            let (mut moved, mut kind) = (false, 0);
-            while let Some(kinds) = steps(&self.case).get(kind..).filter(|kinds| !kinds.is_empty()) {
-                moved |= self.take_one(kinds.to_vec())?;
-                kind += 1;
-            }
-            if !moved {
-                return Ok(());
+    /// Lowers one number by a step and, if `refines`, on to the edge below that.
+    fn descend(&mut self, descent: Descent, refines: bool, later: &[Descent]) -> Result<bool> {
+        let (mut values, mut floor) = (descent.values(&self.case), None);
+        let start = self.case.clone();
+        let steps = |values: &[u64]| values.iter().map(|&value| descent.to(&start, value)).collect();
+        while let Some(place) = self.take_one(steps(&values), later)?.or(floor.and(Some(values.len()))) {
+            floor = place.checked_sub(1).map(|before| values[before]).or(floor);
+            values = floor.map(|floor| between(floor, descent.param.get(&self.case))).unwrap_or_default();
+            if !refines || values.is_empty() {
+                break;
             }
         }
+        Ok(self.case != start)
+    }
+
+    /// The first round takes one step for each number, so that none is refined before the others have fallen.
+    pub fn shrink(&mut self) -> Result<()> {
+        for round in 0.. {
+            let mut moved = self.take_one(simplifications(&self.case), &Descent::all(&self.case))?.is_some();
+            let descents = Descent::all(&self.case);
+            for (place, &descent) in descents.iter().enumerate() {
+                moved |= self.descend(descent, round > 0, &descents[place + 1..])?;
+            }
+            if !moved && std::mem::replace(&mut self.may_grow, true) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// What the failure needs, each with a neighbour that passes, and what it was seen not to need.
@@ -264,8 +215,9 @@ mod tests {
     fn shrunk(start: &Case, fails: impl Fn(&Case) -> bool) -> (Case, Vec<Need>, Vec<String>, usize) {
         let mut failures = 0;
         let mut oracle = |case: &Case, _| {
-            failures += usize::from(fails(case));
-            Ok(if fails(case) { Answer::FailsAlike } else { Answer::Passes })
+            let fails = fails(case);
+            failures += usize::from(fails);
+            Ok(if fails { Answer::FailsAlike } else { Answer::Passes })
         };
         let mut shrinker = Shrinker::new(start.clone(), &mut oracle);
         shrinker.shrink().unwrap();
@@ -299,7 +251,23 @@ mod tests {
             Vec::from_iter(needs.iter().map(|need| &need.text)),
             ["batch 70001 (70000 passes)", "f32 (f16 passes)"]
         );
-        assert!(failures < 40, "{failures}");
+        assert!(failures < 15, "{failures}");
+    }
+
+    #[test]
+    fn an_overflowing_product_takes_few_trials() {
+        let start = case(r#"{"input":[8,32,7,385],"weight":[16,32,9,4],"stride":[16,1],"padding":[259200,0],"dilation":[32400,128]}"#);
+        let overflows = |case: &Case| {
+            let reach = case.padding[0].before.min(case.dilation[0] * (case.weight[2] - 1));
+            reach * case.input[3] * case.input[1].next_multiple_of(8) >= 1 << 31
+        };
+        let trials = std::cell::Cell::new(0);
+        let (case, _, _, failures) = shrunk(&start, |case| {
+ trials.update(|count| count + 1);
+ overflows(case)
+});
+        assert!(overflows(&case) && case.stride == [1, 1] && case.weight[0] == 1);
+        assert!(failures < 35 && trials.get() < 800, "{failures} of {}", trials.get());
     }
 
     proptest! {

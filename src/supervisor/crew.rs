@@ -12,7 +12,7 @@ use crate::journal::{DeviceKind, Platform};
 use crate::stop::{Deadline, Stop};
 use crate::text::{self, MIB};
 use crate::torch::errata::Rule;
-use crate::worker::protocol::{Event, Request, Setup};
+use crate::worker::protocol::{Event, Request, Round, Setup, Target};
 
 /// Loading the libraries from a cold network disk is slow.
 const STARTUP: Duration = Duration::from_secs(300);
@@ -64,6 +64,25 @@ impl Crew {
             spares_are_warm: false,
             dismissed: None,
             ballast: None,
+        })
+    }
+
+    pub fn on_another_gpu(&self, index: u32, force: bool) -> Result<Crew> {
+        let mut setup = self.setup.clone();
+        if let Target::Gpu { device, .. } = &mut setup.target {
+            *device = index.to_string();
+        }
+        Crew::start(self.command.clone(), setup, self.deadline, force)
+    }
+
+    /// The worker's answer to a request for load, if it comes within `patience`.
+    pub fn await_round(&mut self, patience: Duration) -> Result<Option<Round>> {
+        let deadline = self.deadline;
+        Ok(match self.worker()?.listen(patience, deadline)? {
+            Ok(Event::Round(round)) => Some(round),
+            Ok(Event::Unusable(reason)) => bail!(Stop::NoAnswer(reason)),
+            Err(Lost::Died(how)) => Some(Round::lost(how)),
+            Ok(_) | Err(Lost::Silent) => None,
         })
     }
 
@@ -129,8 +148,8 @@ impl Crew {
         if self.platform.device.kind == DeviceKind::Cpu {
             return Ok(());
         }
-        if limits.fill_the_card() && !self.may_fill {
-            self.refuse_a_shared_card()?;
+        if limits.fill_the_card() {
+            self.claim_the_card()?;
         }
         if limits.memory == self.held_at() {
             return Ok(());
@@ -158,7 +177,11 @@ impl Crew {
         }
     }
 
-    fn refuse_a_shared_card(&mut self) -> Result<()> {
+    /// Refuses a card that someone else is using.
+    pub fn claim_the_card(&mut self) -> Result<()> {
+        if self.may_fill {
+            return Ok(());
+        }
         self.refresh()?;
         let deadline = self.deadline;
         let answer = ask(self.worker()?, Some(&Request::WhoElse), deadline)?;

@@ -28,7 +28,7 @@ type Observer<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
 pub struct Supervisor {
     pub crew: Crew,
     /// The longest that one step of a trial may take.
-    timeout: Duration,
+    pub timeout: Duration,
     pub libraries: BTreeSet<String>,
     /// The time that workers have spent on each step, in jobs that they lived through.
     pub seconds: BTreeMap<Step, f64>,

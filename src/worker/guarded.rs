@@ -164,8 +164,8 @@ impl Rig<'_, '_> {
         attempt: &mut Attempt,
     ) -> Result<(), Failure> {
         let result = buffers.tensor(self.conv.result());
-        for (name, in_output) in [("workspace", Content::Poison), ("output", Content::Zero)] {
-            self.stage.fill(&[(buffers.workspace, Content::Zero), (result, in_output)])?;
+        for (name, in_output) in [("workspace", Content::Poison), ("output", Content::Byte(0))] {
+            self.stage.fill(&[(buffers.workspace, Content::Byte(0)), (result, in_output)])?;
             self.stage.at(Step::Execute).execute(&self.conv, tag, buffers)?;
             let mut again = self.stage.attempt();
             self.stage.check_values(&self.conv, buffers, &mut again)?;

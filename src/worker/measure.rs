@@ -117,10 +117,10 @@ impl Stage<'_> {
         }
         measured.error = reals::relative_error(&samples);
         if case.deterministic && !offer.nondeterministic {
-            let mut digests = vec![self.device.digest(result, conv.dtype)?];
+            let mut digests = vec![self.device.digest(result)?];
             while digests.len() < DETERMINISM_RUNS {
                 self.at(Step::Execute).execute(conv, &offer.tag, buffers)?;
-                digests.push(self.at(Step::Check).digest(result, conv.dtype)?);
+                digests.push(self.at(Step::Check).digest(result)?);
             }
             measured.repeatable = Some(digests.iter().all(|digest| *digest == digests[0]));
         }

@@ -8,6 +8,7 @@ mod placement;
 pub mod protocol;
 mod rehearsal;
 mod stage;
+mod stress;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -26,6 +27,10 @@ use crate::{locate, text};
 use protocol::{Done, Engines, Event, Job, Position, Request, Setup, Target};
 use rehearsal::Rehearsal;
 use stage::Stage;
+use stress::Burner;
+
+/// The CPU device only shows how a stress test works, so it takes little.
+const CPU_STRESS_BYTES: u64 = 16 * text::MIB;
 
 /// Serves the supervisor on standard input, which is a socket: cuDNN may log to standard output.
 pub fn serve() -> Result<()> {
@@ -58,6 +63,8 @@ struct Worker {
     /// Opened by the first request that needs it, so that a spare worker takes no device memory.
     gpu: Option<Gpu>,
     ballast: Vec<Span>,
+    /// A stress test, with the CPU device if it runs on that.
+    stress: Option<(Burner, Cpu)>,
 }
 
 impl Worker {
@@ -69,7 +76,7 @@ impl Worker {
         let policy =
             Policy { settings: torch, cudnn_version: libraries.as_ref().map_or(0, Libraries::cudnn_version) };
         let platform = libraries.as_ref().map_or_else(cpu_platform, gpu_platform);
-        Ok(Worker { platform, policy, libraries, gpu: None, ballast: Vec::new() })
+        Ok(Worker { platform, policy, libraries, gpu: None, ballast: Vec::new(), stress: None })
     }
 
     fn answer(&mut self, request: Request, send: &mut dyn FnMut(Event)) -> Result<()> {
@@ -89,6 +96,15 @@ impl Worker {
                 let shift =
                     job.limits.memory.zip(held_at).map_or(0, |(wanted, held)| wanted as i64 - held as i64);
                 Event::Done(self.work(&job, Some(shift), send)?)
+            }
+            Request::Load(load) => {
+                self.stress = Some((Burner::new(load), Cpu::new(CPU_STRESS_BYTES)));
+                let (burner, device) = self.stress()?;
+                Event::Round(burner.set_up(device))
+            }
+            Request::Burn(time) => {
+                let (burner, device) = self.stress()?;
+                Event::Round(burner.burn(device, time, &mut |_, _, _| {}))
             }
             Request::Leave(bytes) => Event::Left(self.leave(bytes)?),
             Request::WarmUp => {
@@ -153,6 +169,14 @@ impl Worker {
         perform(&mut stage, self.platform.for_torch());
         // A rehearsal executes nothing, so its errors leave nothing behind.
         Ok(Done { spoiled: stage.done.spoiled && rehearsal.is_none(), ..stage.done })
+    }
+
+    fn stress(&mut self) -> Result<(&mut Burner, &mut dyn Device)> {
+        let (burner, cpu) = self.stress.as_mut().context("no load was set up")?;
+        let Some(libraries) = &self.libraries else { return Ok((burner, cpu)) };
+        let gpu = open(libraries, &mut self.gpu)
+            .map_err(|failure| anyhow::anyhow!("the GPU cannot be used: {failure}"))?;
+        Ok((burner, gpu))
     }
 
     fn leave(&mut self, bytes: u64) -> Result<u64> {

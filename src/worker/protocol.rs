@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::device::Tag;
-use crate::journal::{Api, Attempt, MemoryUse, Platform, Reach, Step};
+use crate::journal::{Api, Attempt, Incident, MemoryUse, Platform, Reach, Step};
 use crate::text::named_enum;
 use crate::torch;
 
@@ -150,8 +150,42 @@ impl Job {
     }
 }
 
+/// What a stress test runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub cases: Vec<Case>,
+    pub seed: u64,
+    pub churns: bool,
+    pub verifies: bool,
+}
+
+/// What happened while a load was set up, or in one stretch of it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Round {
+    pub proofs: Vec<(Case, Attempt)>,
+    pub left_out: Vec<String>,
+    pub iterations: u64,
+    pub flops: f64,
+    pub seconds: f64,
+    pub incidents: Vec<Incident>,
+    /// What ran last, and what ended the round there, if anything did.
+    pub running: String,
+    pub failure: Option<String>,
+    pub free_bytes: u64,
+    pub host_bytes: Option<u64>,
+}
+
+impl Round {
+    pub fn lost(how: String) -> Round {
+        Round { running: "an unknown layer".into(), failure: Some(how), ..Round::default() }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    Load(Load),
+    /// Run the load for about this long.
+    Burn(Duration),
     Run(Job),
     /// Go through the job's allocations and plans without executing. `held_at` is the memory
     /// limit that the ballast now sets, which need not be the job's.
@@ -185,6 +219,7 @@ impl Position {
 pub struct Done {
     pub memory: MemoryUse,
     pub libraries: Vec<String>,
+    #[serde(default)]
     pub seconds: BTreeMap<Step, f64>,
     /// An error may have left state behind that would spoil the next trial.
     pub spoiled: bool,
@@ -198,6 +233,7 @@ pub enum Event {
     At(Position),
     Attempt(Attempt),
     Done(Done),
+    Round(Round),
     Left(u64),
     Occupant(Option<String>),
 }

@@ -4,7 +4,7 @@
 //! It starts from what is really free, so kernels that this worker has loaded are counted. A
 //! prediction is therefore best just after a real run nearby.
 
-use crate::case::{Conv, Dtype};
+use crate::case::Conv;
 use crate::check::reals::{Reals, Sampled};
 use crate::check::{Data, Differences};
 use crate::device::{
@@ -105,7 +105,15 @@ impl Device for Rehearsal<'_> {
         Err(nothing_to_check())
     }
 
-    fn digest(&mut self, _span: Span, _dtype: Dtype) -> Result<u64, Failure> {
+    fn queue_digest(&mut self, _span: Span) -> Result<(), Failure> {
+        Err(nothing_to_check())
+    }
+
+    fn take_digests(&mut self) -> Result<Vec<u64>, Failure> {
+        Err(nothing_to_check())
+    }
+
+    fn read(&mut self, _span: Span) -> Result<Vec<u8>, Failure> {
         Err(nothing_to_check())
     }
 

@@ -100,8 +100,14 @@ impl Device for Scripted {
     fn sample(&mut self, conv: &Conv, reals: &[Reals; 2], result: Span) -> Result<Vec<Sampled>, Failure> {
         self.cpu.sample(conv, reals, result)
     }
-    fn digest(&mut self, span: Span, dtype: Dtype) -> Result<u64, Failure> {
-        self.cpu.digest(span, dtype)
+    fn queue_digest(&mut self, span: Span) -> Result<(), Failure> {
+        self.cpu.queue_digest(span)
+    }
+    fn take_digests(&mut self) -> Result<Vec<u64>, Failure> {
+        self.cpu.take_digests()
+    }
+    fn read(&mut self, span: Span) -> Result<Vec<u8>, Failure> {
+        self.cpu.read(span)
     }
     fn drop_reference(&mut self) {}
 }

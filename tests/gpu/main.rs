@@ -6,6 +6,7 @@ mod engines;
 mod hunts;
 mod legacy;
 mod replay;
+mod stress;
 #[path = "../support/mod.rs"]
 mod support;
 mod upgrades;
@@ -23,7 +24,10 @@ const NEW: &str = "CONVPROBE_CUDNN_9_19";
 /// Runs a command with `--json` on one cuDNN, keeping the journal if `CONVPROBE_JOURNALS` says where.
 fn probe(name: &str, cudnn: &str, words: &str, more: &[&str]) -> Ran {
     let library = setting(cudnn);
-    let mut command = support::convprobe(words, &["--json", "--time", "4m", "--cudnn", &library]);
+    let mut command = support::convprobe(words, &["--json", "--cudnn", &library]);
+    if !words.contains("--time ") {
+        command.args(["--time", "4m"]);
+    }
     if let Ok(folder) = env::var("CONVPROBE_JOURNALS") {
         command.args(["--out", &format!("{folder}/{name}.jsonl")]);
     }

@@ -28,6 +28,7 @@ pub struct Cpu {
     /// By address. A segment gets its memory when first touched, so ballast costs none.
     segments: BTreeMap<u64, (Span, Vec<u8>)>,
     expected: Option<(Conv, Data, Vec<i32>)>,
+    digests: Vec<u64>,
 }
 
 /// Half of the memory that is available, leaving the rest to the reference and other programs.
@@ -43,7 +44,7 @@ pub fn usable_memory() -> u64 {
 
 impl Cpu {
     pub fn new(budget: u64) -> Cpu {
-        Cpu { ledger: Ledger::new(budget), segments: BTreeMap::new(), expected: None }
+        Cpu { ledger: Ledger::new(budget), segments: BTreeMap::new(), expected: None, digests: Vec::new() }
     }
 
     /// The bytes of spans that do not overlap, some of which may share a segment.
@@ -75,12 +76,12 @@ impl Cpu {
 /// The type of a content's values, or `None` for one repeated byte, and the value at each index.
 fn values_of(content: Content) -> (Option<Dtype>, impl Fn(u64) -> f64) {
     let dtype = match content {
-        Content::Poison | Content::Zero => None,
+        Content::Poison | Content::Byte(_) => None,
         Content::Values(dtype, _) | Content::Reals(dtype, _) => Some(dtype),
     };
     (dtype, move |index| match content {
         Content::Poison => POISON.into(),
-        Content::Zero => 0.0,
+        Content::Byte(byte) => byte.into(),
         Content::Values(_, pattern) => pattern.value(index).into(),
         Content::Reals(_, reals) => reals.value(index),
     })
@@ -211,10 +212,19 @@ impl Device for Cpu {
         Ok(samples.collect())
     }
 
-    fn digest(&mut self, span: Span, _dtype: Dtype) -> Result<u64, Failure> {
+    fn queue_digest(&mut self, span: Span) -> Result<(), Failure> {
         let mut hasher = DefaultHasher::new();
         hasher.write(self.bytes(span));
-        Ok(hasher.finish())
+        self.digests.push(hasher.finish());
+        Ok(())
+    }
+
+    fn take_digests(&mut self) -> Result<Vec<u64>, Failure> {
+        Ok(std::mem::take(&mut self.digests))
+    }
+
+    fn read(&mut self, span: Span) -> Result<Vec<u8>, Failure> {
+        Ok(self.bytes(span).to_vec())
     }
 
     fn drop_reference(&mut self) {

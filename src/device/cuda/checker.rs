@@ -51,7 +51,7 @@ fn describe(span: Span, content: Content) -> Result<(u64, i32, Pattern), Failure
     match content {
         Content::Poison => Ok((span.bytes, POISON_DTYPE, Pattern::default())),
         Content::Values(dtype, pattern) => Ok((span.bytes / dtype.bytes(), dtype as i32, pattern)),
-        Content::Zero | Content::Reals(..) => {
+        Content::Byte(_) | Content::Reals(..) => {
             Err(Failure::new(Outcome::Skipped, "only poison and integers are watched"))
         }
     }

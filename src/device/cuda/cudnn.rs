@@ -23,6 +23,7 @@ function_table!(Functions {
     fn cudnnGetVersion() -> usize;
     fn cudnnGetErrorString(u32) -> *const c_char;
     fn cudnnCreate(*mut Raw) -> u32;
+    fn cudnnDestroy(Raw) -> u32;
     fn cudnnBackendCreateDescriptor(Kind, *mut Raw) -> u32;
     fn cudnnBackendDestroyDescriptor(Raw) -> u32;
     fn cudnnBackendSetAttribute(Raw, Attribute, ValueType, i64, *const c_void) -> u32;
@@ -45,7 +46,7 @@ pub struct Cudnn {
     pub legacy: Result<legacy::Functions>,
 }
 
-/// Used by one thread at a time, and never destroyed, as in PyTorch.
+/// Used by one thread at a time. Only a stress test destroys one; PyTorch never does.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Handle(Raw);
@@ -121,6 +122,13 @@ impl Cudnn {
         // SAFETY: `raw` is a live place for the handle.
         self.explained("cudnnCreate", || unsafe { (self.functions.cudnnCreate)(&mut raw) })?;
         Ok(Handle(raw))
+    }
+
+    /// # Safety
+    /// Neither the handle nor a plan that was built with it may be used again.
+    pub unsafe fn destroy_handle(&self, handle: Handle) -> Result<(), Failure> {
+        // SAFETY: the caller vouches for that.
+        self.explained("cudnnDestroy", || unsafe { (self.functions.cudnnDestroy)(handle.0) })
     }
 
     pub fn descriptor(&'static self, kind: Kind) -> Result<Descriptor, Failure> {

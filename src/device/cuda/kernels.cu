@@ -269,9 +269,15 @@ extern "C" __global__ void sample(double* pairs, const void* out, int dtype, Gem
     if (blockIdx.y == 0 && threadIdx.x == 0) pairs[2 * blockIdx.x + 1] = load(dtype, out, row.in_own + across * gemm.column_step_in_out);
 }
 
-extern "C" __global__ void digest(const void* data, i64 count, int dtype, u64* total) {
+// Reads 16 bytes at a time where it can, since a stress test hashes every output.
+extern "C" __global__ void digest(const void* data, i64 bytes, u64* total) {
+    i64 pairs = (u64)data % 16 == 0 ? bytes / 16 : 0;
     u64 sum = 0;
-    FOR_EACH(i, count) sum += scramble(load_bits(dtype, data, i) + i * 0x9e3779b97f4a7c15);
+    FOR_EACH(i, pairs) {
+        ulonglong2 pair = ((const ulonglong2*)data)[i];
+        sum += scramble(scramble(pair.x + i * 0x9e3779b97f4a7c15) + pair.y);
+    }
+    FOR_EACH(i, bytes / 2 - pairs * 8) sum += scramble(((const unsigned short*)data)[pairs * 8 + i] + i * 0x9e3779b97f4a7c15);
     add_across_warp(total, sum);
 }
 

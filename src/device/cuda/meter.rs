@@ -7,12 +7,15 @@ use crate::case::{Conv, Dtype};
 use crate::check::gemm::Gemm;
 use crate::check::reals::{self, MAX_SAMPLES, Reals, Sampled};
 use crate::device::{Failure, Span, Timing};
+use crate::journal::Outcome;
 
 /// More than any card's clock makes in a millisecond.
 const CYCLES_PER_MS: f64 = 2.5e6;
 const LONGEST_PAUSE_MS: f64 = 20.0;
 /// Enough blocks along a sum to occupy any card.
 const MAX_SHARES: u64 = 256;
+
+const RESULT_WORDS: u64 = 2 * MAX_SAMPLES as u64;
 
 pub type Launch<'a> = &'a dyn Fn() -> Result<(), Failure>;
 
@@ -23,8 +26,9 @@ pub struct Meter {
     digest: Kernel,
     pause: Kernel,
     events: Vec<Event>,
-    /// Room for the samples, or for a digest.
+    /// Room for the samples, or for the digests that are queued.
     results: Option<Span>,
+    queued: u64,
     expected: Option<(Conv, [Reals; 2], Vec<f64>)>,
 }
 
@@ -33,7 +37,7 @@ impl Meter {
         let [fill, sample, digest, pause] =
             context.kernels(module, [c"fill_reals", c"sample", c"digest", c"pause"])?;
         let events = vec![context.create_event()?, context.create_event()?];
-        Ok(Meter { context, fill, sample, digest, pause, events, results: None, expected: None })
+        Ok(Meter { context, fill, sample, digest, pause, events, results: None, queued: 0, expected: None })
     }
 
     pub fn fill(&self, span: Span, dtype: Dtype, reals: Reals) -> Result<(), Failure> {
@@ -46,7 +50,7 @@ impl Meter {
     fn zeroed_results(&mut self) -> Result<u64, Failure> {
         let results = match self.results {
             Some(results) => results,
-            None => *self.results.insert(self.context.allocate(16 * MAX_SAMPLES as u64)?),
+            None => *self.results.insert(self.context.allocate(8 * RESULT_WORDS)?),
         };
         self.context.set_bytes(results, 0).map(|()| results.address)
     }
@@ -77,12 +81,27 @@ impl Meter {
         Ok(samples)
     }
 
-    pub fn digest(&mut self, span: Span, dtype: Dtype) -> Result<u64, Failure> {
-        let (total, count, code) = (self.zeroed_results()?, span.bytes / dtype.bytes(), dtype as i32);
-        let arguments = [argument(&span.address), argument(&count), argument(&code), argument(&total)];
-        // SAFETY: digest(const void*, i64, int, u64*).
-        unsafe { self.context.launch(self.digest, blocks_for(count), THREADS, &arguments)? };
-        Ok(self.context.read_words(total, 1)?[0])
+    pub fn queue_digest(&mut self, span: Span) -> Result<(), Failure> {
+        let first = match self.results.filter(|_| self.queued > 0) {
+            Some(results) => results.address,
+            None => self.zeroed_results()?,
+        };
+        if self.queued == RESULT_WORDS {
+            return Err(Failure::new(Outcome::Error, "too many digests are queued"));
+        }
+        let total = first + 8 * self.queued;
+        self.queued += 1;
+        let arguments = [argument(&span.address), argument(&span.bytes), argument(&total)];
+        // SAFETY: digest(const void*, i64, u64*).
+        unsafe { self.context.launch(self.digest, blocks_for(span.bytes / 32), THREADS, &arguments) }
+    }
+
+    pub fn take_digests(&mut self) -> Result<Vec<u64>, Failure> {
+        let count = std::mem::take(&mut self.queued);
+        self.context.synchronize()?;
+        self.results
+            .filter(|_| count > 0)
+            .map_or(Ok(Vec::new()), |results| self.context.read_words(results.address, count))
     }
 
     /// Even a refused launch can leave kernels running, and their fault outranks its status.

@@ -9,6 +9,7 @@ pub mod inspect;
 mod legacy;
 mod meter;
 pub mod nvml;
+pub mod sensors;
 mod symbols;
 
 use std::collections::HashMap;
@@ -21,7 +22,7 @@ use anyhow::Result;
 pub use driver::Card;
 
 use super::{Buffers, Content, Device, Engine, Failure, Heuristic, Memory, Offer, Side, Span, Tag, Timing};
-use crate::case::{Conv, Dtype};
+use crate::case::Conv;
 use crate::check::reals::{Reals, Sampled};
 use crate::check::{Data, Differences, POISON};
 use crate::journal::{Api, Outcome};
@@ -200,6 +201,15 @@ impl Device for Gpu {
         Ok(())
     }
 
+    fn renew_handle(&mut self) -> Result<(), Failure> {
+        if let Some(handle) = self.handles[self.current as usize].take() {
+            (self.graphs, self.plans) = Default::default();
+            // SAFETY: it has just left `handles`, and nothing that was made with it is left.
+            unsafe { self.cudnn.destroy_handle(handle)? };
+        }
+        self.use_handle(self.current)
+    }
+
     fn handle_cost(&self, side: Side, in_a_fresh_process: bool) -> u64 {
         if in_a_fresh_process || self.handles[side as usize].is_none() { self.handle_cost } else { 0 }
     }
@@ -262,6 +272,10 @@ impl Device for Gpu {
         self.launching(conv, tag, buffers, |meter, launch| meter.once(launch))
     }
 
+    fn launch(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<(), Failure> {
+        self.launching(conv, tag, buffers, |_, launch| launch())
+    }
+
     fn time(
         &mut self,
         conv: &Conv,
@@ -277,7 +291,7 @@ impl Device for Gpu {
         match content {
             _ if span.bytes == 0 => Ok(()),
             Content::Poison => self.context.set_bytes(span, POISON),
-            Content::Zero => self.context.set_bytes(span, 0),
+            Content::Byte(byte) => self.context.set_bytes(span, byte),
             Content::Values(dtype, pattern) => self.checker.fill(span, dtype, pattern),
             Content::Reals(dtype, reals) => self.meter.fill(span, dtype, reals),
         }
@@ -295,8 +309,16 @@ impl Device for Gpu {
         self.meter.sample(conv, reals, result)
     }
 
-    fn digest(&mut self, span: Span, dtype: Dtype) -> Result<u64, Failure> {
-        self.meter.digest(span, dtype)
+    fn queue_digest(&mut self, span: Span) -> Result<(), Failure> {
+        self.meter.queue_digest(span)
+    }
+
+    fn take_digests(&mut self) -> Result<Vec<u64>, Failure> {
+        self.meter.take_digests()
+    }
+
+    fn read(&mut self, span: Span) -> Result<Vec<u8>, Failure> {
+        self.context.read(span)
     }
 
     fn drop_reference(&mut self) {

@@ -109,17 +109,16 @@ fn real_values_and_their_float64_reference_match_the_cpus() {
             let (gemm, reals) = (Gemm::new(&conv), Reals::for_sources(&conv, number as u64));
             let span = gpu.allocate(conv.bytes(conv.result())).unwrap();
             gpu.fill(span, Content::Reals(conv.dtype, reals[0])).unwrap();
-            let (samples, digest) =
-                (gpu.sample(&conv, &reals, span).unwrap(), gpu.digest(span, conv.dtype).unwrap());
+            let (samples, digest) = (gpu.sample(&conv, &reals, span).unwrap(), gpu.digest(span).unwrap());
             assert_eq!(gpu.sample(&conv, &reals, span).unwrap(), samples);
             for (sample, Sampled { expected, got }) in (0..32).zip(samples) {
                 let (offset, wanted) = reals::reference_sample(&gemm, &reals, sample);
                 assert!((expected - wanted).abs() < 1e-12, "{pass} {}", case.brief_json());
                 assert_eq!(got, reals[0].value(offset as u64));
             }
-            assert_eq!(gpu.digest(span, conv.dtype).unwrap(), digest);
+            assert_eq!(gpu.digest(span).unwrap(), digest);
             gpu.fill(Span::between(span.end() - 1, span.end()), Content::Poison).unwrap();
-            assert_ne!(gpu.digest(span, conv.dtype).unwrap(), digest);
+            assert_ne!(gpu.digest(span).unwrap(), digest);
             gpu.release(span);
         }
     }

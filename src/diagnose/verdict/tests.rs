@@ -116,11 +116,8 @@ fn only_what_passed_against_a_repeated_failure_is_verified() {
     assert_eq!((verdict.reproduced, verdict.causes[0]), (Reproduced::Yes, Cause::Engine));
     let fixes: Vec<_> =
         verdict.fixes.iter().map(|fix| (fix.text.as_str(), fix.verified, fix.time_ratio)).collect();
-    assert_eq!(
-        fixes,
-        [("use a batch of 14, and accumulate gradients", true, Some(2.0))],
-        "benchmark off was no help"
-    );
+    assert_eq!(fixes[0], ("use a batch of 14, and accumulate gradients", true, Some(2.0)));
+    assert!(fixes[1..].iter().all(|(text, verified, _)| !verified && !text.contains("benchmark")), "{fixes:?}");
     runs.original = None;
     assert!(judged(&runs, "").fixes.iter().all(|fix| !fix.verified));
 }

@@ -1,0 +1,258 @@
+//! The verdict on each GPU of a stress test.
+
+use std::collections::BTreeSet;
+
+use super::trend::{self, Trend};
+use crate::journal::{Condition, Health, Incident, Nature, Readings};
+use crate::text::{bytes, counted};
+
+/// A card that does less than this share of its peers' work is behind them.
+const BEHIND: f64 = 0.85;
+/// Xids that a program's own bad kernel causes.
+const SOFTWARE_XIDS: [u64; 4] = [13, 31, 43, 45];
+/// The throttle reasons that a sound, well-cooled card never shows. Its power cap is none of them.
+pub const BAD_THROTTLES: [&str; 4] =
+    ["hardware slowdown", "software thermal", "hardware thermal", "power brake"];
+
+/// All that was seen of one GPU.
+#[derive(Default)]
+pub struct History {
+    pub gpu: String,
+    pub name: String,
+    pub verified: u64,
+    pub tflops: Vec<f64>,
+    pub device_bytes: Vec<u64>,
+    pub host_bytes: Vec<u64>,
+    pub readings: Vec<Readings>,
+    pub incidents: Vec<Incident>,
+    /// Engines that were wrong before any load.
+    pub failed_proofs: Vec<String>,
+    /// For each lost worker, what it was running and what happened.
+    pub losses: Vec<(String, String)>,
+    pub left_out: BTreeSet<String>,
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
+type Signs = Vec<(Condition, String)>;
+
+fn in_results(history: &History) -> Signs {
+    let meanings = [
+        (Nature::Transient, Condition::Hardware, "wrong once and right on every rerun"),
+        (Nature::Memory, Condition::Hardware, "wrong because of what one part of memory holds"),
+        (Nature::Repeatable, Condition::Software, "wrong on reruns too, wherever in memory"),
+    ];
+    let mut signs = Signs::new();
+    for (nature, condition, meaning) in meanings {
+        let count = history.incidents.iter().filter(|incident| incident.nature == nature).count();
+        signs.extend((count > 0).then(|| (condition, format!("{}: {meaning}", counted(count, "iteration")))));
+    }
+    signs.extend(
+        history
+            .failed_proofs
+            .iter()
+            .take(3)
+            .map(|proof| (Condition::Software, format!("before any load, {proof}"))),
+    );
+    for (running, what) in &history.losses {
+        let repeats = history.losses.iter().filter(|(other, _)| other == running).count() > 1;
+        let (condition, again) =
+            if repeats { (Condition::Software, "more than once") } else { (Condition::Hardware, "once") };
+        signs.push((condition, format!("the worker was lost {again} in {running}: {what}")));
+    }
+    signs.dedup();
+    signs
+}
+
+fn in_readings(readings: &[Readings]) -> Signs {
+    let growth = |count: fn(&Readings) -> Option<u64>| {
+        let mut counts = readings.iter().filter_map(count);
+        counts.next().zip(counts.next_back()).map_or(0, |(first, last)| last.saturating_sub(first))
+    };
+    let mut signs = Signs::new();
+    let (uncorrected, corrected) = (growth(|one| one.ecc_uncorrected), growth(|one| one.ecc_corrected));
+    signs.extend(
+        (uncorrected > 0).then(|| (Condition::Hardware, format!("{uncorrected} uncorrected ECC errors"))),
+    );
+    signs.extend((corrected > 0).then(|| {
+        (Condition::Healthy, format!("ECC corrected {corrected} errors; watch whether that grows"))
+    }));
+    let xids: BTreeSet<u64> = readings.iter().flat_map(|one| one.xids.iter().flatten().copied()).collect();
+    signs.extend(xids.into_iter().map(|xid| {
+        (
+            if SOFTWARE_XIDS.contains(&xid) { Condition::Software } else { Condition::Hardware },
+            format!("the driver raised Xid {xid}"),
+        )
+    }));
+    for reason in BAD_THROTTLES {
+        let count =
+            readings.iter().filter(|one| one.throttle.iter().flatten().any(|held| held == reason)).count();
+        signs.extend((count > 0).then(|| {
+            (Condition::Slow, format!("throttled by {reason} in {count} of {} readings", readings.len()))
+        }));
+    }
+    let power = readings
+        .iter()
+        .filter_map(|one| one.power_w)
+        .max_by(f64::total_cmp)
+        .map(|watts| format!("{watts:.0} W"));
+    let heat =
+        readings.iter().filter_map(|one| one.temperature_c).max().map(|degrees| format!("{degrees} °C"));
+    let peaks = Vec::from_iter(power.into_iter().chain(heat)).join(" and ");
+    signs.extend((!peaks.is_empty()).then(|| (Condition::Healthy, format!("it reached {peaks}"))));
+    signs
+}
+
+fn in_memory(history: &History) -> Signs {
+    let judge = |(what, series): (&str, &Vec<u64>)| match trend::of(series) {
+        Trend::Leaking { growth } => {
+            Some((Condition::Leak, format!("{what} memory grew by {} and was still growing", bytes(growth))))
+        }
+        Trend::Levelled { growth } => {
+            Some((Condition::Healthy, format!("{what} memory grew by {}, then levelled off", bytes(growth))))
+        }
+        Trend::TooShort => {
+            Some((Condition::Healthy, format!("the run was too short to show a leak of {what} memory")))
+        }
+        Trend::Flat => None,
+    };
+    [("device", &history.device_bytes), ("host", &history.host_bytes)].into_iter().filter_map(judge).collect()
+}
+
+fn unread(readings: &[Readings]) -> Vec<String> {
+    type IsRead = fn(&Readings) -> bool;
+    let fields: [(&str, IsRead); 6] = [
+        ("power", |one| one.power_w.is_some()),
+        ("temperature", |one| one.temperature_c.is_some()),
+        ("clocks", |one| one.sm_mhz.is_some()),
+        ("throttle reasons", |one| one.throttle.is_some()),
+        ("ECC counts", |one| one.ecc_uncorrected.is_some()),
+        ("Xid events", |one| one.xids.is_some()),
+    ];
+    fields
+        .into_iter()
+        .filter(|(_, is_read)| !readings.iter().any(is_read))
+        .map(|(name, _)| name.into())
+        .collect()
+}
+
+fn next_step(condition: Condition) -> Option<&'static str> {
+    Some(match condition {
+        Condition::Healthy => return None,
+        Condition::Unknown => "run it for longer, with values checked, on layers that fit",
+        Condition::Slow => {
+            "check its cooling, power cables and limits in `nvidia-smi -q`, and that nothing else runs on it"
+        }
+        Condition::Leak => {
+            "run it for longer to confirm, then with another cuDNN (--cudnn) to see whose leak it is"
+        }
+        Condition::Software => {
+            "run the same on another card: if that fails too, the library is at fault, so try another cuDNN"
+        }
+        Condition::Hardware => {
+            "take the card out of service; if it passes in another slot or machine, suspect the power supply"
+        }
+    })
+}
+
+pub fn judge(histories: &[History]) -> Vec<Health> {
+    let speed = |history: &History| median(history.tflops.clone());
+    let health = |history: &History| {
+        let mut signs = [in_results(history), in_readings(&history.readings), in_memory(history)].concat();
+        let peers = histories.iter().filter(|other| other.name == history.name && other.gpu != history.gpu);
+        if let Some((own, usual)) = speed(history)
+            .zip(median(peers.filter_map(speed).collect()))
+            .filter(|(own, usual)| *own < BEHIND * usual)
+        {
+            signs.push((
+                Condition::Slow,
+                format!("it did {:.0}% of the work of its peers", 100.0 * own / usual),
+            ));
+        }
+        signs.extend(
+            (history.verified == 0).then(|| (Condition::Unknown, "no iteration was verified".into())),
+        );
+        signs.extend((!history.left_out.is_empty()).then(|| {
+            let names = Vec::from_iter(history.left_out.iter().take(5).cloned()).join(", ");
+            (
+                Condition::Healthy,
+                format!(
+                    "left out {}, for lack of memory or of an engine that repeats: {names}",
+                    history.left_out.len()
+                ),
+            )
+        }));
+        signs.sort_by_key(|(condition, _)| std::cmp::Reverse(*condition));
+        let condition = signs.first().map_or(Condition::Healthy, |(condition, _)| *condition);
+        Health {
+            gpu: history.gpu.clone(),
+            name: history.name.clone(),
+            condition,
+            iterations: history.verified,
+            tflops: speed(history),
+            evidence: signs.into_iter().map(|(_, text)| text).collect(),
+            unread: unread(&history.readings),
+            next: next_step(condition).map(String::from),
+        }
+    };
+    histories.iter().map(health).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn card(gpu: &str, tflops: f64) -> History {
+        History {
+            gpu: gpu.into(),
+            name: "H100".into(),
+            verified: 9,
+            tflops: vec![tflops],
+            ..History::default()
+        }
+    }
+
+    #[test]
+    fn a_card_is_behind_only_those_of_its_own_model() {
+        let other_model = History { name: "T4".into(), ..card("d", 40.0) };
+        let verdicts = judge(&[card("a", 600.0), card("b", 570.0), card("c", 400.0), other_model]);
+        let conditions: Vec<_> = verdicts.iter().map(|health| health.condition.name()).collect();
+        assert_eq!(conditions, ["healthy", "healthy", "slow", "healthy"]);
+        assert_eq!(verdicts[0].unread.len(), 6);
+    }
+
+    #[test]
+    fn each_sign_has_its_condition() {
+        let read = |readings: &[&str]| History {
+            readings: readings.iter().map(|json| serde_json::from_str(json).unwrap()).collect(),
+            ..card("a", 1.0)
+        };
+        let lost = |layers: &[&str]| History {
+            losses: layers.iter().map(|layer| (layer.to_string(), "a fault".into())).collect(),
+            ..card("a", 1.0)
+        };
+        let table = [
+            (
+                read(&[r#"{"throttle":["power cap"],"ecc_uncorrected":3}"#, r#"{"ecc_uncorrected":3}"#]),
+                Condition::Healthy,
+            ),
+            (read(&[r#"{"ecc_uncorrected":3}"#, r#"{"ecc_uncorrected":4}"#]), Condition::Hardware),
+            (read(&[r#"{"throttle":["power brake"]}"#]), Condition::Slow),
+            (read(&[r#"{"xids":[79]}"#]), Condition::Hardware),
+            (read(&[r#"{"xids":[31]}"#]), Condition::Software),
+            (lost(&["one"]), Condition::Hardware),
+            (lost(&["one", "one"]), Condition::Software),
+            (
+                History { host_bytes: (0..60).map(|round| round << 22).collect(), ..card("a", 1.0) },
+                Condition::Leak,
+            ),
+            (History { verified: 0, ..card("a", 1.0) }, Condition::Unknown),
+        ];
+        for (place, (history, condition)) in table.into_iter().enumerate() {
+            assert_eq!(judge(&[history])[0].condition, condition, "row {place}");
+        }
+    }
+}
