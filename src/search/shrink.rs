@@ -76,7 +76,8 @@ impl<'a> Shrinker<'a> {
             answers: HashMap::from([(case.clone(), Answer::FailsAlike)]),
             case,
             oracle,
-            planned: Vec::new(), may_grow: false,
+            planned: Vec::new(),
+            may_grow: false,
         }
     }
 
@@ -256,16 +257,18 @@ mod tests {
 
     #[test]
     fn an_overflowing_product_takes_few_trials() {
-        let start = case(r#"{"input":[8,32,7,385],"weight":[16,32,9,4],"stride":[16,1],"padding":[259200,0],"dilation":[32400,128]}"#);
+        let start = case(
+            r#"{"input":[8,32,7,385],"weight":[16,32,9,4],"stride":[16,1],"padding":[259200,0],"dilation":[32400,128]}"#,
+        );
         let overflows = |case: &Case| {
             let reach = case.padding[0].before.min(case.dilation[0] * (case.weight[2] - 1));
             reach * case.input[3] * case.input[1].next_multiple_of(8) >= 1 << 31
         };
         let trials = std::cell::Cell::new(0);
         let (case, _, _, failures) = shrunk(&start, |case| {
- trials.update(|count| count + 1);
- overflows(case)
-});
+            trials.update(|count| count + 1);
+            overflows(case)
+        });
         assert!(overflows(&case) && case.stride == [1, 1] && case.weight[0] == 1);
         assert!(failures < 35 && trials.get() < 800, "{failures} of {}", trials.get());
     }

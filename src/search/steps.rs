@@ -57,7 +57,8 @@ pub fn below(now: u64, least: u64) -> Vec<u64> {
 
 /// Evenly spaced values strictly between two.
 pub fn between(low: u64, high: u64) -> Vec<u64> {
-    let mut values: Vec<u64> = (1..PARTS).map(|part| low + (high - low) * part / PARTS).filter(|&value| value > low).collect();
+    let mut values: Vec<u64> =
+        (1..PARTS).map(|part| low + (high - low) * part / PARTS).filter(|&value| value > low).collect();
     values.dedup();
     values
 }
@@ -98,4 +99,3 @@ pub fn simplifications(case: &Case) -> Vec<Case> {
     );
     steps
 }
-

@@ -117,7 +117,10 @@ fn only_what_passed_against_a_repeated_failure_is_verified() {
     let fixes: Vec<_> =
         verdict.fixes.iter().map(|fix| (fix.text.as_str(), fix.verified, fix.time_ratio)).collect();
     assert_eq!(fixes[0], ("use a batch of 14, and accumulate gradients", true, Some(2.0)));
-    assert!(fixes[1..].iter().all(|(text, verified, _)| !verified && !text.contains("benchmark")), "{fixes:?}");
+    assert!(
+        fixes[1..].iter().all(|(text, verified, _)| !verified && !text.contains("benchmark")),
+        "{fixes:?}"
+    );
     runs.original = None;
     assert!(judged(&runs, "").fixes.iter().all(|fix| !fix.verified));
 }

@@ -48,9 +48,17 @@ impl Ring {
         proofs: &mut Vec<Attempt>,
     ) -> Result<Option<Ring>, Failure> {
         let conv = Conv { alignment: ALIGNMENT, ..Conv::new(case, pass) };
-        let mut offers =
-            [device.offers(&conv, Heuristic::Instant)?, device.offers(&conv, Heuristic::Fallback)?].concat();
-        offers.retain(|offer| !offer.nondeterministic && !offer.down_converts && !offer.compiles);
+        let mut steady = |list| {
+            let offers = device.offers(&conv, list)?.into_iter();
+            Ok(Vec::from_iter(
+                offers.filter(|offer| !offer.nondeterministic && !offer.down_converts && !offer.compiles),
+            ))
+        };
+        // Each query of the fallback list leaks host memory inside cuDNN, so it is a last resort.
+        let offers = match steady(Heuristic::Instant)? {
+            none if none.is_empty() => steady(Heuristic::Fallback)?,
+            offers => offers,
+        };
         let slots = (bytes / slot_bytes(&conv) / 2 * 2).clamp(2, MAX_SLOTS);
         let arena = device.allocate(slots * slot_bytes(&conv))?;
         let (id, tag, workspace) = (case.id.clone(), Tag::new(0, Vec::new()), Span::default());
