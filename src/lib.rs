@@ -8,6 +8,7 @@ mod check;
 mod cli;
 mod device;
 mod diagnose;
+mod fleet;
 mod import;
 mod journal;
 mod locate;

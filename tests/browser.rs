@@ -31,6 +31,9 @@ const INSPECTOR: &str = r#"<!doctype html><pre></pre>
     selected: frames[0].getSelection().toString().trim(),
     marks: all(".map .runs use").map(mark => mark.getAttribute("href")),
     unseen: all("use").filter(mark => mark.checkVisibility() && !mark.getBBox().width).length,
+    line_colours: new Set(all(".reading").map(line => frames[0].getComputedStyle(line).stroke)).size,
+    line_ends: all(".reading").map(line =>
+      line.getBoundingClientRect().right - line.closest(".plot").querySelector(".grid").getBoundingClientRect().right),
     island_pixels: island.getBBox().width + parseFloat(frames[0].getComputedStyle(island).strokeWidth),
     island_place: (inner.left - outer.left) / outer.width,
   });
@@ -80,7 +83,8 @@ fn inspect(folder: &TempDir) -> Option<Value> {
 fn the_page_fits_a_phone_shows_a_narrow_island_and_keeps_markup_as_text() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("j.jsonl"), journal()).unwrap();
-    let others = [journals::replay, journals::upgrade, journals::hunt].map(|journal| journal(MARKUP));
+    let stress = |text: &str| journals::stress(text, 40);
+    let others = [journals::replay, journals::upgrade, journals::hunt, stress].map(|journal| journal(MARKUP));
     fs::write(folder.path().join("others.jsonl"), journals::lines(&others.concat())).unwrap();
     cargo_bin_cmd!("convprobe")
         .current_dir(&folder)
@@ -96,9 +100,17 @@ fn the_page_fits_a_phone_shows_a_narrow_island_and_keeps_markup_as_text() {
         assert_eq!(found[count], 0, "{count}: {found}");
     }
     assert_eq!(found["heading"], MARKUP);
-    assert_eq!(found["conclusions"], json!(["Reproduced", "Comparison", "2 findings: 1 new, 1 known"]));
+    assert_eq!(
+        found["conclusions"],
+        json!(["Reproduced", "Comparison", "2 findings: 1 new, 1 known", "2 GPUs: 1 hardware, 1 healthy"])
+    );
     assert_eq!(found["selected"], format!("repeat 4136 {MARKUP}"));
     assert_eq!(found["marks"], json!(["#mark-unchecked", "#mark-oom", "#mark-error"]));
+    assert_eq!(found["line_colours"], 2);
+    assert!(
+        found["line_ends"].as_array().unwrap().iter().all(|gap| gap.as_f64().unwrap().abs() < 15.0),
+        "{found}"
+    );
     assert!(found["island_pixels"].as_f64().unwrap() >= 3.0, "{found}");
     assert!((found["island_place"].as_f64().unwrap() - 4136.0 / 8192.0).abs() < 0.01, "{found}");
 }

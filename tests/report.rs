@@ -4,6 +4,8 @@
 mod conclusions;
 #[path = "support/journals.rs"]
 mod journals;
+#[path = "report/nodes.rs"]
+mod nodes;
 #[path = "report/stress.rs"]
 mod stress;
 

@@ -7,6 +7,7 @@ mod doctor;
 mod explain;
 mod export;
 mod flags;
+mod fleet;
 mod hunt;
 mod import;
 mod input;
@@ -56,6 +57,7 @@ enum Command {
     Export(export::Export),
     Report(report::Report),
     Doctor(doctor::Doctor),
+    Fleet(fleet::Fleet),
     #[command(hide = true)]
     Inspect(doctor::Inspect),
     #[command(hide = true)]
@@ -124,6 +126,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Explain(explain) => explain.execute(),
         Command::Export(export) => export.execute(),
         Command::Report(report) => report.execute(),
+        Command::Fleet(fleet) => fleet.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Inspect(inspect) => inspect.execute(),
         Command::Tethered { words } => match crate::runner::program::run_tethered(&words)? {},

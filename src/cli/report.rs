@@ -6,11 +6,16 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::{Exit, tell};
+use crate::diagnose::nodes::{Member, Survey};
+use crate::fleet::gather;
 use crate::journal::{Boundary, Journal, Trial};
 use crate::render::outline::{Outline, Section};
 use crate::render::sheet::Sheet;
 use crate::render::{self, bold};
 use crate::text::{self, MIB, printable};
+
+/// More journals than this are merged, whatever they hold.
+const MAX_SHOWN_IN_TURN: usize = 8;
 
 /// Show journals again, in the terminal, as one page that works offline, or as JUnit XML
 #[derive(Args)]
@@ -20,10 +25,12 @@ Examples:
   convprobe report batch.jsonl --html batch.html
   convprobe report before.jsonl after.jsonl
   convprobe report upgrade.jsonl --html upgrade.html --junit upgrade.xml
+  convprobe report burn/ --html nodes.html
 
-Exits 0 whatever the results were, and 125 if a journal has no end.")]
+A folder, more than 8 journals, or those of one command on several hosts or in shards are merged into
+one summary. Exits 0 whatever the results were, and 125 if a journal has no end or a node is missing.")]
 pub struct Report {
-    /// Files written by --out
+    /// Files written by --out, or folders of them
     #[arg(required = true, value_name = "JOURNAL")]
     journals: Vec<PathBuf>,
 
@@ -35,29 +42,72 @@ pub struct Report {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
 
-    /// Show every engine, region and change in the terminal, and the trials behind a conclusion
+    /// Merge the journals into a summary of nodes or shards, however few they are
+    #[arg(long)]
+    merge: bool,
+
+    /// Show each journal in turn, however many they are
+    #[arg(long, conflicts_with = "merge")]
+    each: bool,
+
+    /// Show every node, engine, region and change in the terminal, and the trials behind a conclusion
     #[arg(long, short, conflicts_with_all = ["html", "junit"])]
     verbose: bool,
 }
 
 impl Report {
     pub fn execute(self) -> Result<Exit> {
+        ensure!(self.html.is_none() || self.html != self.junit, "--html and --junit name the same file");
+        let has_folder = self.journals.iter().any(|path| path.is_dir());
+        ensure!(!(self.each && has_folder), "--each takes journals, not a folder");
+        let is_many = self.journals.len() > MAX_SHOWN_IN_TURN;
+        if self.merge || has_folder || (is_many && !self.each) {
+            return self.merged(gather::members(&self.journals)?);
+        }
         let journals = self.journals.iter().map(|path| Journal::read(path)).collect::<Result<Vec<_>>>()?;
-        let outlines = self.journals.iter().zip(&journals).map(|(path, journal)| {
+        match gather::of_one_run(&self.journals, &journals).filter(|_| !self.each) {
+            Some(members) => self.merged(members),
+            None => self.in_turn(&journals),
+        }
+    }
+
+    /// Returns whether any file was asked for.
+    fn write_files(
+        &self,
+        html: impl Fn() -> Result<String>,
+        junit: impl Fn() -> Result<String>,
+    ) -> Result<bool> {
+        if let Some(path) = &self.html {
+            write_file(path, &html()?).with_context(|| format!("--html {}", path.display()))?;
+        }
+        if let Some(path) = &self.junit {
+            write_file(path, &junit()?).with_context(|| format!("--junit {}", path.display()))?;
+        }
+        Ok(self.html.is_some() || self.junit.is_some())
+    }
+
+    fn merged(&self, members: Vec<Member>) -> Result<Exit> {
+        let survey = Survey::new(members);
+        let title = match &self.journals[..] {
+            [only] => only.display().to_string(),
+            several => text::counted(several.len(), "journal"),
+        };
+        let page = || render::html::page_of_survey(title.clone(), &survey);
+        if !self.write_files(page, || render::junit::report_of_survey(&survey))? {
+            print_survey(&survey, self.verbose)?;
+        } else if !survey.is_whole() {
+            tell("warning", "some nodes or shards are missing; the report names them");
+        }
+        Ok(if survey.is_whole() { Exit::Fine } else { Exit::NoAnswer })
+    }
+
+    fn in_turn(&self, journals: &[Journal]) -> Result<Exit> {
+        let outlines = self.journals.iter().zip(journals).map(|(path, journal)| {
             let name = path.display().to_string();
             Outline::new(name.clone(), journal).context(name)
         });
         let outlines = outlines.collect::<Result<Vec<_>>>()?;
-        ensure!(self.html.is_none() || self.html != self.junit, "--html and --junit name the same file");
-        if let Some(path) = &self.html {
-            write_file(path, &render::html::page(&outlines)?)
-                .with_context(|| format!("--html {}", path.display()))?;
-        }
-        if let Some(path) = &self.junit {
-            write_file(path, &render::junit::report(&outlines)?)
-                .with_context(|| format!("--junit {}", path.display()))?;
-        }
-        if self.html.is_none() && self.junit.is_none() {
+        if !self.write_files(|| render::html::page(&outlines), || render::junit::report(&outlines))? {
             let texts: Vec<String> = outlines.iter().map(|outline| self.for_terminal(outline)).collect();
             anstream::stdout().write_all(texts.join("\n").as_bytes())?;
         }
@@ -104,6 +154,11 @@ impl Report {
         }
         if trials.is_empty() { text } else { text + &render::run::closing(section.cases.len(), &trials) }
     }
+}
+
+pub fn print_survey(survey: &Survey, verbose: bool) -> Result<()> {
+    let text: String = render::nodes::sheets(survey, verbose).iter().map(Sheet::for_terminal).collect();
+    Ok(anstream::stdout().write_all(text.as_bytes())?)
 }
 
 /// Whether a text that starts with `head` is a journal, sound or damaged.

@@ -4,6 +4,7 @@ pub mod compare;
 pub mod health;
 pub mod known;
 pub mod limits;
+pub mod nodes;
 pub mod output;
 pub mod remedies;
 pub mod signs;

@@ -6,8 +6,9 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::outline::{Outline, Section};
 use super::view::SearchView;
-use super::{comparison, findings, health, hunt, run, verdict, words};
+use super::{comparison, findings, health, hunt, nodes, run, verdict, words};
 use crate::case::Pass;
+use crate::diagnose::nodes::{Standing, Survey};
 use crate::journal::{
     Change, ChangeKind, Check, Class, Comparison, Condition, Finding, Health, Incident, Outcome, Reproduced,
     Trial, Verdict,
@@ -69,6 +70,26 @@ pub fn report(outlines: &[Outline]) -> Result<String> {
         }
     }
     Ok(report.to_string()?)
+}
+
+/// A test for each node or shard.
+pub fn report_of_survey(survey: &Survey) -> Result<String> {
+    let mut paces = vec![Vec::new(); survey.members.len()];
+    survey.paces.iter().for_each(|pace| paces[pace.member].push(nodes::pace(pace)));
+    let mut suite = TestSuite::new("fleet");
+    for ((member, &standing), paces) in survey.members.iter().zip(&survey.standings).zip(&paces) {
+        let status = match standing {
+            Standing::Failed | Standing::Slow => Status::Failed,
+            Standing::Missing => Status::Error,
+            Standing::Unchecked | Standing::Cpu => Status::Skipped,
+            Standing::Passed => Status::Passed,
+        };
+        let failures = member.failures.iter().take(MAX_FAILURES).map(|failure| &failure.text);
+        let texts = member.missing.iter().chain(failures).chain(paces).chain(&member.remarks);
+        let details: Vec<String> = texts.flat_map(|text| text.lines()).map(printable).collect();
+        suite.add_test_case(test("fleet", &member.name, status, standing.name(), &details.join("\n")));
+    }
+    Ok(Report::new("convprobe").add_test_suite(suite).to_string()?)
 }
 
 fn tests(section: &Section) -> Vec<TestCase> {

@@ -11,6 +11,7 @@ pub mod health;
 pub mod html;
 pub mod hunt;
 pub mod junit;
+pub mod nodes;
 pub mod outline;
 mod picture;
 pub mod run;

@@ -120,3 +120,23 @@ pub fn health(gpu: &str, condition: &str, tflops: f64) -> Value {
     json!({"type": "health", "gpu": gpu, "name": "NVIDIA H200", "condition": condition, "iterations": 9000,
            "tflops": tflops, "evidence": ["at most 80 °C"], "unread": ["ECC counts"]})
 }
+
+/// `run` on one of many hosts: every pass of some cases, each taking `ms`.
+pub fn node(host: &str, flags: &str, cases: u64, ms: f64) -> Vec<Value> {
+    let trials = (1..=cases).flat_map(|batch| {
+        ["fwd", "dgrad", "wgrad"].map(|pass| {
+            let trial = trial(&case(&format!("layer-{batch}"), batch), pass, "eng5", "ok");
+            let trial = with(with(trial, "engines", json!("torch")), "time_ms", json!(ms));
+            with(trial, "measured", json!({"repeats": 9, "spread_ms": ms / 200.0}))
+        })
+    });
+    on_host(whole(trials), host, &format!("run model.jsonl {flags}"))
+}
+
+/// It also ends with exit code 0.
+pub fn on_host(mut journal: Vec<Value>, host: &str, command: &str) -> Vec<Value> {
+    journal[0]["host"] = json!(host);
+    journal[0]["command"] = json!(format!("convprobe {} --out '/my runs/{host}.jsonl'", command.trim()));
+    journal.last_mut().unwrap()["exit"] = json!(0);
+    journal
+}

@@ -19,12 +19,14 @@ use self::search::SearchPart;
 use self::timeline::Timeline;
 use super::outline::{Outline, Section};
 use super::sheet::Sheet;
+use crate::diagnose::nodes::Survey;
 use crate::render::{self, words};
 
 #[derive(Template)]
 #[template(config = "src/render/html/askama.toml", path = "page.html")]
 struct Page<'a> {
     title: String,
+    survey: Vec<SheetPart>,
     journals: Vec<(&'a Outline<'a>, Vec<SectionPart<'a>>)>,
 }
 
@@ -55,7 +57,12 @@ pub fn page(outlines: &[Outline]) -> Result<String> {
     let journals = outlines.iter().map(|outline| {
         (outline, outline.sections.iter().map(|section| SectionPart::new(outline, section)).collect())
     });
-    Ok(Page { title: names.join(", "), journals: journals.collect() }.render()?)
+    Ok(Page { title: names.join(", "), survey: Vec::new(), journals: journals.collect() }.render()?)
+}
+
+pub fn page_of_survey(title: String, survey: &Survey) -> Result<String> {
+    let sheets = render::nodes::sheets(survey, true).into_iter().map(|sheet| SheetPart { sheet });
+    Ok(Page { title, survey: sheets.collect(), journals: Vec::new() }.render()?)
 }
 
 impl<'a> SectionPart<'a> {

@@ -1,0 +1,189 @@
+//! Boils a journal down to what a survey needs, so that a thousand fit in memory.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex::Regex;
+
+use crate::diagnose::compare::{PassResult, Side};
+use crate::diagnose::nodes::{Device, Failure, Member, PassSummary, Shard, Timing};
+use crate::journal::checkup::Severity;
+use crate::journal::{Check, Condition, Journal, Outcome, Record, Trial, engine_number};
+use crate::render::outline::{Outline, Section};
+use crate::render::{health, words};
+
+/// A kernel's start varies by this much, however steady its repeats were.
+const LEAST_SPREAD_MS: f64 = 0.0005;
+
+static SHARD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r" --shard[ =](\d+)/([1-9]\d*)").expect("the pattern is fixed"));
+/// The flags that may differ between journals of the same work, quoted as `command_line` does.
+static LOCAL_FLAG: LazyLock<Regex> = LazyLock::new(|| {
+    let flags = r"(?:shard|out|time|timeout|device|cudnn)";
+    let word = r"(?:'[^']*'|\\'|[^ '])*";
+    Regex::new(&format!(r" --{flags}[ =]{word}| '--{flags}=[^']*'{word}| --(?:resume|force|json|verbose)\b"))
+        .expect("the pattern is fixed")
+});
+
+/// It is named after its host, and its shard if it is one.
+pub fn member(journal: &Journal) -> Result<Member> {
+    let outline = Outline::new(String::new(), journal)?;
+    let environment = outline.sections[0].environment;
+    let shard = SHARD
+        .captures_iter(&environment.command)
+        .last()
+        .and_then(|found| Some(Shard { index: found[1].parse().ok()?, count: found[2].parse().ok()? }));
+    let host = &environment.host;
+    let mut member = Member {
+        name: shard.map_or(host.clone(), |Shard { index, count }| format!("shard {index}/{count} on {host}")),
+        shard,
+        work: Some(LOCAL_FLAG.replace_all(&environment.command, "").into()),
+        missing: outline.notice.as_ref().map(|notice| {
+            let opening = if outline.end.is_some() { "It stopped early: " } else { "" };
+            opening.to_string() + &notice.lines()[1..].join("\n")
+        }),
+        ..Member::default()
+    };
+    for section in &outline.sections {
+        match section.is_stress_test() {
+            true => add_stress_test(&mut member, section),
+            false => add_trials(&mut member, section),
+        }
+        add_hunt(&mut member, section);
+    }
+    add_checkup(&mut member, journal);
+    match outline.end.map(|end| end.exit) {
+        Some(1) if member.failures.is_empty() => {
+            member.failures.push(failure("its command exited with 1".into()))
+        }
+        None | Some(0 | 1) => {}
+        Some(exit) => {
+            member.missing.get_or_insert(format!("Its command gave no answer: exit code {exit}."));
+        }
+    }
+    Ok(member)
+}
+
+fn failure(text: String) -> Failure {
+    Failure { text, next: None, repro: None }
+}
+
+fn add_stress_test(member: &mut Member, section: &Section) {
+    for one in &section.healths {
+        let mut platform = section.environment.platform.clone();
+        (platform.device.name, platform.device.uuid) = (one.name.clone(), Some(one.gpu.clone()));
+        let key = member.work.clone().unwrap_or_default();
+        let timing = one.tflops.filter(|&tflops| tflops > 0.0).map(|tflops| Timing {
+            key,
+            time: 1.0 / tflops,
+            spread: 0.0,
+        });
+        member.devices.push(Device { platform, passes: Vec::new(), timings: Vec::from_iter(timing) });
+        member.remarks.extend(one.unread.iter().map(|reading| format!("not readable: {reading}")));
+        match one.condition {
+            Condition::Healthy => member.has_checked_values = true,
+            Condition::Unknown => {
+                member.missing.get_or_insert(format!("Nothing was verified on {}.", one.gpu));
+            }
+            condition => {
+                let verdict = format!("{}: {condition}", health::name(one));
+                let text = [verdict].into_iter().chain(one.evidence.clone()).collect::<Vec<_>>().join("\n");
+                member.failures.push(Failure { next: one.next.clone(), ..failure(text) });
+            }
+        }
+    }
+    if section.healths.is_empty() {
+        member.missing.get_or_insert("Its stress test gave no verdict.".into());
+        let first = section.incidents.first();
+        member
+            .failures
+            .extend(first.map(|first| failure(format!("{}: {}", first.gpu, health::incident(first)))));
+    }
+}
+
+fn add_trials(member: &mut Member, section: &Section) {
+    let mut side = Side::new(section.environment.clone());
+    // The trials behind a conclusion include ones that were made to fail.
+    if section.conclusions(false).is_empty() {
+        side.add(section.cases.iter().flatten().copied().cloned().collect(), true);
+    }
+    let mut device = Device { platform: side.environment.platform, passes: Vec::new(), timings: Vec::new() };
+    for pass in &side.passes {
+        let summary = summary(pass);
+        member.has_checked_values |= pass.trials.iter().any(is_checked);
+        if let Some(failed) = pass.trials.iter().find(|trial| trial.attempt.is_failure()) {
+            let text = format!("{}: {}", summary.name, summary.result);
+            member.failures.push(Failure { repro: Some(failed.repro.clone()), ..failure(text) });
+        }
+        device.timings.extend(timing(pass, &summary.key));
+        device.passes.push(summary);
+    }
+    member.devices.push(device);
+}
+
+fn is_checked(trial: &Trial) -> bool {
+    trial.attempt.is_success() && trial.attempt.check != Check::None
+}
+
+fn summary(pass: &PassResult) -> PassSummary {
+    let (first, (case, api, which)) = (&pass.trials[0], &pass.key);
+    let attempts = || pass.trials.iter().map(|trial| &trial.attempt);
+    let failures = attempts().filter(|attempt| attempt.is_failure()).map(|attempt| {
+        let engine = attempt.engine.as_deref().map(|tag| format!("{} ", engine_number(tag)));
+        engine.unwrap_or_default() + &words::outcome(attempt)
+    });
+    let failures = Vec::from_iter(failures.collect::<BTreeSet<_>>());
+    let result = match attempts().map(|attempt| attempt.outcome).max() {
+        Some(Outcome::Ok) if pass.trials.iter().any(is_checked) => "ok".into(),
+        Some(Outcome::Ok) => "ok, values not checked".into(),
+        Some(harmless) if failures.is_empty() => harmless.to_string(),
+        _ => failures.join(", "),
+    };
+    PassSummary {
+        key: format!(
+            "{} {api} {which} {}{}",
+            case.brief_json(),
+            pass.selection(),
+            words::limits(&first.limits)
+        ),
+        name: format!("{} {which}", first.case.id),
+        result,
+        has_failed: !failures.is_empty(),
+    }
+}
+
+/// Only a time that was repeated on real-valued data, so that its noise is known.
+fn timing(pass: &PassResult, key: &str) -> Option<Timing> {
+    let attempt = &pass.fastest().or_else(|| pass.pick())?.attempt;
+    let time = attempt.time_ms.filter(|&ms| ms > 0.0 && attempt.is_success())?;
+    Some(Timing { key: key.into(), time, spread: attempt.measured?.spread_ms?.max(LEAST_SPREAD_MS) })
+}
+
+fn add_hunt(member: &mut Member, section: &Section) {
+    member.failures.extend(section.findings.iter().map(|finding| failure(finding.kind.clone())));
+    member.findings.extend(section.findings.iter().cloned());
+    member.has_checked_values |= section.coverage.is_some_and(|coverage| coverage.checked > 0);
+    member.coverages.extend(section.coverage.cloned());
+}
+
+fn add_checkup(member: &mut Member, journal: &Journal) {
+    for record in journal.records() {
+        let Record::Checkup(checkup) = record else { continue };
+        if checkup.tests.is_empty() {
+            let problems = checkup.problems.iter().map(|problem| format!("\n{}", problem.text));
+            member.missing = Some("No GPU was tested.".to_string() + &problems.collect::<String>());
+            member.devices.clear();
+            continue;
+        }
+        for problem in &checkup.problems {
+            let text = problem.text.clone();
+            match problem.severity {
+                Severity::Problem => {
+                    member.failures.push(Failure { next: Some(problem.remedy.clone()), ..failure(text) })
+                }
+                Severity::Note => member.remarks.push(text),
+            }
+        }
+    }
+}
