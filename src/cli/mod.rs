@@ -16,6 +16,7 @@ mod replay;
 mod report;
 mod run;
 mod shrink;
+mod stress;
 mod sweep;
 mod versions;
 
@@ -51,6 +52,7 @@ enum Command {
     Compare(compare::Compare),
     Hunt(hunt::Hunt),
     Shrink(shrink::Shrink),
+    Stress(stress::Stress),
     Import(import::Import),
     Capture(capture::Capture),
     Explain(explain::Explain),
@@ -121,6 +123,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Compare(compare) => compare.execute(),
         Command::Hunt(hunt) => hunt.execute(),
         Command::Shrink(shrink) => shrink.execute(),
+        Command::Stress(stress) => stress.execute(),
         Command::Import(import) => import.execute(),
         Command::Capture(capture) => capture.execute(),
         Command::Explain(explain) => explain.execute(),

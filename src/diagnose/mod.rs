@@ -8,5 +8,7 @@ pub mod nodes;
 pub mod output;
 pub mod remedies;
 pub mod signs;
+pub mod stress;
 pub mod symptom;
+pub mod trend;
 pub mod verdict;
