@@ -12,6 +12,7 @@ pub mod html;
 pub mod hunt;
 pub mod junit;
 pub mod live;
+pub mod nodes;
 pub mod outline;
 mod picture;
 pub mod run;
