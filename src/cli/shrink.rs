@@ -69,7 +69,11 @@ fn shrink_case(runner: &mut Runner, case: &Case, limits: Limits, findings: &mut 
                 tell("note", &format!("{}: {kind} did not happen again in a fresh worker", case.id));
                 continue;
             };
-            let result = runner.shrink(&mut confirmed, None);
+            // Two engines that fail on one layer often share the cause, and so the smallest case.
+            let is_sibling =
+                |other: &&Finding| other.case.id == case.id && other.pass == confirmed.finding.pass;
+            let shortcuts = findings.iter().filter(is_sibling).map(|other| other.case.clone()).collect();
+            let result = runner.shrink(&mut confirmed, shortcuts, None);
             runner.log.write(Record::Finding(Box::new(confirmed.finding.clone())))?;
             findings.push(confirmed.finding);
             result?;

@@ -54,7 +54,7 @@ impl Stress {
             !resume,
             "`stress` cannot be resumed, and a new run would replace the record of the last; choose another --out"
         );
-        let own = (!self.cases.sources.is_empty()).then(|| self.load(&self.cases)).transpose()?;
+        let own = (!self.cases.sources.is_empty()).then(|| load(&self.cases)).transpose()?;
         self.flags.time.get_or_insert(DEFAULT_TIME);
         // All GPUs run at once, not in turn.
         let uses_all = self.flags.device == DeviceChoice::All;
@@ -64,17 +64,13 @@ impl Stress {
         launch::on_devices(&self.flags, |runner| {
             let is_cpu = runner.supervisor.crew.platform.device.kind == DeviceKind::Cpu;
             let built_in = || {
-                self.load(&CaseFlags {
+                load(&CaseFlags {
                     sources: vec![if is_cpu { "smoke" } else { "stress" }.into()],
                     ..self.cases.clone()
                 })
             };
             self.stress(runner, own.clone().map_or_else(built_in, Ok)?, uses_all)
         })
-    }
-
-    fn load(&self, flags: &CaseFlags) -> Result<Vec<Case>> {
-        Ok(input::load(flags, Limits::default())?.into_iter().map(|(case, _)| case).collect())
     }
 
     fn stress(&self, runner: &mut Runner, cases: Vec<Case>, uses_all: bool) -> Result<Exit> {
@@ -117,4 +113,8 @@ impl Stress {
             Some(_) => Exit::Failure,
         })
     }
+}
+
+fn load(flags: &CaseFlags) -> Result<Vec<Case>> {
+    Ok(input::load(flags, Limits::default())?.into_iter().map(|(case, _)| case).collect())
 }

@@ -57,6 +57,7 @@ enum Measure {
     Padding,
     ExtraPaddingAfter,
     Dilation,
+    Alignment,
     WeightValues,
     SampleValues,
     TensorValues,
@@ -87,6 +88,7 @@ impl Measure {
                 conv.padding.iter().map(|ends| ends.before.max(ends.after)).max().unwrap_or(0)
             }
             Measure::Dilation => largest(&conv.dilation),
+            Measure::Alignment => case.alignment,
             Measure::WeightValues => conv.elements(Operand::W),
             Measure::SampleValues => tensor_values / conv.x[0],
             Measure::TensorValues => tensor_values,
@@ -268,6 +270,17 @@ mod tests {
         assert_eq!((found[0].defect.id.as_str(), &found[0].passes[..]), ("batch-65537", &[Pass::Dgrad][..]));
         layer.passes = vec![Pass::Fwd];
         assert_eq!(ids(&layer), [""; 0]);
+    }
+
+    #[test]
+    fn a_finding_is_known_by_its_kind_or_by_engine_and_shape() {
+        let (small, huge) = (named("smoke:conv2d"), named("defects:pytorch-77844"));
+        let id = |kind, case| of_finding(kind, case).map(|defect| defect.id.as_str());
+        assert_eq!(id("wgrad eng70 NaN", &small), Some("wgrad-wide"));
+        assert_eq!(
+            [&small, &huge].map(|case| id("wgrad eng1 ILLEGAL_ADDRESS", case)),
+            [None, Some("pytorch-77844")]
+        );
     }
 
     #[test]

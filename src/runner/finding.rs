@@ -72,7 +72,12 @@ impl Runner<'_> {
     }
 
     /// Whatever stops it, `confirmed` is left with the smallest case that was seen to fail.
-    pub fn shrink(&mut self, confirmed: &mut Confirmed, until: Option<Instant>) -> Result<()> {
+    pub fn shrink(
+        &mut self,
+        confirmed: &mut Confirmed,
+        shortcuts: Vec<Case>,
+        until: Option<Instant>,
+    ) -> Result<()> {
         let Confirmed { finding: was, job } = confirmed.clone();
         let mut failures: Vec<(Case, Attempt)> = Vec::new();
         let mut oracle = |case: &Case, upcoming| {
@@ -91,7 +96,7 @@ impl Runner<'_> {
             })
         };
         let mut shrinker = Shrinker::new(job.case.clone(), &mut oracle);
-        let shrunk = shrinker.shrink();
+        let shrunk = shrinker.try_shortcuts(shortcuts).and_then(|()| shrinker.shrink());
         let minimal = shrunk.is_ok();
         let explained = shrunk.and_then(|()| shrinker.explain());
         let smallest = shrinker.case;

@@ -267,7 +267,7 @@ impl<'r, 'a> Hunt<'r, 'a> {
         let until = Instant::now() + left / self.unshrunk.len() as u32;
         let mut confirmed = self.unshrunk.remove(0);
         confirmed.finding.count = self.findings[&confirmed.finding.kind].count;
-        let result = self.runner.shrink(&mut confirmed, Some(until));
+        let result = self.runner.shrink(&mut confirmed, Vec::new(), Some(until));
         self.keep(confirmed.finding)?;
         // Only this finding's share has run out, unless the deadline says otherwise.
         result.or_else(|error| match error.downcast_ref() {

@@ -55,7 +55,7 @@ impl Runner<'_> {
             .crew
             .deadline
             .left()
-            .map_or(DEFAULT_BUDGET, |left| left.mul_f64(0.8 / passes as f64));
+            .map_or(DEFAULT_BUDGET, |left| left.mul_f64(0.7 / passes as f64));
         Job { upcoming, budget, ..self.job(cases[place].0.clone(), cases[place].1) }
     }
 

@@ -123,6 +123,14 @@ impl<'a> Shrinker<'a> {
         Ok(self.case != start)
     }
 
+    /// Jumps to a case that another failure shrank to, if this one is there too.
+    pub fn try_shortcuts(&mut self, cases: Vec<Case>) -> Result<()> {
+        self.may_grow = true;
+        let taken = self.take_one(cases, &[]);
+        self.may_grow = false;
+        taken.map(drop)
+    }
+
     /// The first round takes one step for each number, so that none is refined before the others have fallen.
     pub fn shrink(&mut self) -> Result<()> {
         for round in 0.. {
@@ -271,6 +279,16 @@ mod tests {
         });
         assert!(overflows(&case) && case.stride == [1, 1] && case.weight[0] == 1);
         assert!(failures < 35 && trials.get() < 800, "{failures} of {}", trials.get());
+    }
+
+    #[test]
+    fn a_shortcut_is_taken_only_if_it_fails() {
+        let batch = |size: u64| case(&format!(r#"{{"input":[{size},1,1,1],"weight":[1,1,1,1]}}"#));
+        let mut oracle =
+            |case: &Case, _| Ok(if case.input[0] > 6 { Answer::FailsAlike } else { Answer::Passes });
+        let mut shrinker = Shrinker::new(batch(900), &mut oracle);
+        shrinker.try_shortcuts(vec![batch(2), batch(8)]).unwrap();
+        assert_eq!(shrinker.case, batch(8));
     }
 
     proptest! {

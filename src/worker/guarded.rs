@@ -23,6 +23,7 @@ struct Rig<'s, 'a> {
     needs_filling: bool,
     /// The plans that PyTorch would try, in its order.
     reachable: Vec<Tag>,
+    began: Instant,
 }
 
 /// Runs the job's first pass. It stops after an error, and a new worker takes the other engines.
@@ -41,6 +42,7 @@ pub fn run(stage: &mut Stage, platform: Option<dispatch::Platform>) {
         ballast: Vec::new(),
         needs_filling: true,
         reachable: Vec::new(),
+        began: Instant::now(),
     };
     if let Err(failure) = rig.prepare(reaches_cudnn).and_then(|offers| rig.run_engines(&offers)) {
         rig.stage.report(rig.stage.failed(failure));
@@ -108,9 +110,8 @@ impl Rig<'_, '_> {
         let is_wanted = |offer: &Offer| {
             !self.stage.is_shunned(&self.conv, offer) && (self.stage.job.compiles || !offer.compiles)
         };
-        let (mut settings, start) =
-            (Settings::new(engines.filter(|engine| is_wanted(&engine.offer))), Instant::now());
-        while start.elapsed() < self.stage.job.budget
+        let mut settings = Settings::new(engines.filter(|engine| is_wanted(&engine.offer)));
+        while self.began.elapsed() < self.stage.job.budget
             && let Some(offer) = settings.take()
         {
             let (began, is_new) =

@@ -117,7 +117,7 @@ fn a_bug_report_keeps_the_machine_private_and_markup_as_text() {
             report.contains(says) && report.contains("NVIDIA H200") && report.contains("9.19.0"),
             "{report}"
         );
-        for private in ["node-17", "0a1b2c3d", "/home", "ada", "\u{1b}"] {
+        for private in ["node-17", "0a1b2c3d", "/home", "someone", "\u{1b}"] {
             assert!(!report.contains(private), "{private} in {report}");
         }
         assert_eq!(report.lines().filter(|line| *line == "</details>").count(), programs);

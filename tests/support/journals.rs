@@ -9,8 +9,8 @@ pub const UUID: &str = "GPU-0a1b2c3d-1111-2222-3333-444455556666";
 pub fn environment(version: &str) -> Value {
     json!({"type": "environment", "format": 1, "host": "node-17", "command": "convprobe", "seed": 5,
            "device": {"kind": "gpu", "name": "NVIDIA H200", "uuid": UUID, "capability": [9, 0]}, "driver": "580.178",
-           "cudnn": {"version": version, "number": 91900, "path": "/home/ada l/env/libcudnn.so.9"},
-           "variables": {"CUDNN_ERRATA_JSON_FILE": "/home/ada/work/errata.json"}})
+           "cudnn": {"version": version, "number": 91900, "path": "/home/someone l/env/libcudnn.so.9"},
+           "variables": {"CUDNN_ERRATA_JSON_FILE": "/home/someone/work/errata.json"}})
 }
 
 pub fn whole(records: impl IntoIterator<Item = Value>) -> Vec<Value> {
@@ -27,7 +27,7 @@ pub fn case(id: &str, batch: u64) -> Value {
 }
 
 fn repro(case: &Value) -> String {
-    format!("convprobe run '{case}' --device {UUID} --cudnn '/home/ada l/env/libcudnn.so.9'")
+    format!("convprobe run '{case}' --device {UUID} --cudnn '/home/someone l/env/libcudnn.so.9'")
 }
 
 pub fn trial(case: &Value, pass: &str, engine: &str, outcome: &str) -> Value {

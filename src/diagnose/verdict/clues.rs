@@ -212,7 +212,9 @@ pub fn in_memory(runs: &Runs, account: &Account, has_other_sign: bool) -> Option
             clue(Cause::Memory, HINT, format!("{seen}; but any layer does, and the report points elsewhere"))
         }
         false => Clue {
-            fix: Some("leave the card some room: a smaller batch or model, or no other process on it".into()),
+            fix: runs.needed.is_none().then(|| {
+                "leave the card some room: a smaller batch or model, or no other process on it".into()
+            }),
             ..clue(Cause::Memory, SIGN + 1, format!("{seen}, and nothing points to another cause"))
         },
     })

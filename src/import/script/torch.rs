@@ -225,7 +225,7 @@ impl Machine {
 
 pub fn pool_signature(name: &str) -> &'static str {
     match name.get(..3).map(str::to_lowercase).as_deref() {
-        Some("ada") => "output_size return_indices",
+        Some("someone") => "output_size return_indices",
         Some("avg") => "kernel_size stride padding ceil_mode",
         _ if name.starts_with('M') => "kernel_size stride padding dilation return_indices ceil_mode",
         _ => "kernel_size stride padding dilation ceil_mode return_indices",

@@ -8,7 +8,7 @@ use super::protocol::{Load, Round};
 use crate::case::{Case, Pass};
 use crate::device::{Device, Failure, Side, Span, fill_until_free};
 use crate::diagnose::limits;
-use crate::journal::Outcome;
+use crate::journal::{Attempt, Outcome};
 use crate::text::MIB;
 use ring::{Ring, Tamper};
 
@@ -93,7 +93,7 @@ impl Burner {
             Err(failure) if failure.outcome == Outcome::Oom => None,
             other => other?,
         };
-        let is_news = |attempt: &crate::journal::Attempt| !self.load.churns || attempt.is_failure();
+        let is_news = |attempt: &Attempt| !self.load.churns || attempt.is_failure();
         round.proofs.extend(proofs.into_iter().filter(is_news).map(|attempt| (case.clone(), attempt)));
         round.left_out.extend(ring.is_none().then(|| round.running.clone()));
         Ok(ring)
