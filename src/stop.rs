@@ -17,6 +17,14 @@ pub enum Stop {
     NoAnswer(String),
 }
 
+pub fn is_out_of_time(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Stop::OutOfTime))
+}
+
+pub fn is_no_answer(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Stop::NoAnswer(_)))
+}
+
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// From now on, Ctrl-C and its kin ask the command to stop, so that it can clean up.

@@ -5,16 +5,20 @@ mod conv;
 mod fields;
 pub mod param;
 pub mod read;
+pub mod schema;
 pub mod suites;
 mod validate;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use conv::{Conv, Operand};
 
 use crate::text::named_enum;
+use schema::{Ends, PerAxis};
 
 named_enum! {
+    #[derive(JsonSchema)]
     Dtype {
         F16 = "f16" | "half" | "float16" | "fp16",
         Bf16 = "bf16" | "bfloat16",
@@ -34,6 +38,7 @@ impl Dtype {
 }
 
 named_enum! {
+    #[derive(JsonSchema)]
     Layout {
         Nchw = "nchw" | "ncw" | "ncl" | "ncdhw" | "contiguous" | "contiguous_format" | "channels_first",
         Nhwc = "nhwc" | "nwc" | "nlc" | "ndhwc" | "channels_last" | "channels_last_3d" | "channels-last",
@@ -42,6 +47,7 @@ named_enum! {
 
 named_enum! {
     /// A pass of a layer, or one of cuDNN's three operations.
+    #[derive(JsonSchema)]
     Pass {
         Fwd = "fwd" | "forward" | "fprop",
         Dgrad = "dgrad" | "bwd_data" | "backward_data",
@@ -73,7 +79,8 @@ impl Serialize for Padding {
 }
 
 /// What an imported or captured text said besides the shapes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
 pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,
@@ -93,32 +100,61 @@ pub struct Report {
 
 /// Sizes are in PyTorch's logical order whatever the layout. Methods that compute sizes rely on
 /// `validate` having passed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "fields::Stored")]
+#[schemars(!try_from, deny_unknown_fields, description = "A convolution layer, as PyTorch describes it.")]
 pub struct Case {
+    /// A name for reports and for `--id`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub id: String,
+    /// `[N, C, spatial…]` in any layout.
+    #[schemars(length(min = 3, max = 5), inner(range(min = 1)))]
     pub input: Vec<u64>,
+    /// `[K, C/groups, kernel…]`, or `[C, K/groups, kernel…]` when transposed.
+    #[schemars(length(min = 3, max = 5), inner(range(min = 1)))]
     pub weight: Vec<u64>,
+    /// The kernel's step.
+    #[schemars(with = "PerAxis<u64>")]
     pub stride: Vec<u64>,
+    /// Zeros around the input. An axis may be `[before, after]`.
+    #[schemars(with = "PerAxis<Ends>")]
     pub padding: Vec<Padding>,
+    /// The distance between the kernel's taps.
+    #[schemars(with = "PerAxis<u64>")]
     pub dilation: Vec<u64>,
+    /// For a transposed layer; less than the stride.
+    #[schemars(with = "PerAxis<u64>")]
     pub output_padding: Vec<u64>,
+    /// It divides both channel counts.
+    #[schemars(range(min = 1))]
     pub groups: u64,
+    /// Whether the layer is a `ConvTranspose`.
     pub transposed: bool,
+    /// Of every tensor.
     pub dtype: Dtype,
+    /// `nhwc` is channels-last, for 1D and 3D too.
     pub layout: Layout,
+    /// As `torch.backends.cudnn.benchmark`.
     pub benchmark: bool,
+    /// As `torch.backends.cudnn.deterministic`.
     pub deterministic: bool,
+    /// As `torch.backends.cudnn.allow_tf32`.
     pub allow_tf32: bool,
+    /// Those to run, as the layer sees them.
     pub passes: Vec<Pass>,
+    /// Of the tensors' addresses, in bytes: a power of two.
+    #[schemars(range(min = 1, max = 512))]
     pub alignment: u64,
+    /// What an imported text also said.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
+    /// Where the case comes from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// What its source says went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<String>,
+    /// Free text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }

@@ -19,7 +19,7 @@ use crate::journal::checkup::{Checkup, GpuTest, Machine, Severity};
 use crate::journal::{Coordinates, Cudnn, DeviceInfo, DeviceKind, Platform, Record, Trial};
 use crate::locate::inspection::{self, Loader};
 use crate::runner::Runner;
-use crate::stop::{Deadline, Stop};
+use crate::stop::{self, Deadline, Stop};
 use crate::worker::protocol::Job;
 use crate::{locate, render};
 
@@ -155,9 +155,7 @@ fn test(launch: &mut Launch, index: usize, cudnn: &Path) -> Result<GpuTest> {
         })
     });
     match ran {
-        Err(error) if matches!(error.downcast_ref(), Some(Stop::NoAnswer(_))) => {
-            test.error = Some(format!("{error:#}"))
-        }
+        Err(error) if stop::is_no_answer(&error) => test.error = Some(format!("{error:#}")),
         other => other?,
     }
     test.passed = health::passed(&test.trials);

@@ -78,7 +78,7 @@ pub fn conclude(
     ran_anything: bool,
 ) -> Result<Exit> {
     match finished {
-        Err(error) if found_failure && matches!(error.downcast_ref(), Some(Stop::OutOfTime)) => {
+        Err(error) if found_failure && stop::is_out_of_time(&error) => {
             tell("note", &error.to_string());
             runner.log.stopped = Some(error.to_string());
         }

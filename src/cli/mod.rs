@@ -12,9 +12,12 @@ mod hunt;
 mod import;
 mod input;
 mod launch;
+#[cfg(test)]
+mod manual_tests;
 mod replay;
 mod report;
 mod run;
+mod setup;
 mod shrink;
 mod stress;
 mod sweep;
@@ -60,6 +63,8 @@ enum Command {
     Report(report::Report),
     Doctor(doctor::Doctor),
     Fleet(fleet::Fleet),
+    Completions(setup::Completions),
+    Schema(setup::Schema),
     #[command(hide = true)]
     Inspect(doctor::Inspect),
     #[command(hide = true)]
@@ -131,6 +136,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Report(report) => report.execute(),
         Command::Fleet(fleet) => fleet.execute(),
         Command::Doctor(doctor) => doctor.execute(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Schema(schema) => schema.execute(),
         Command::Inspect(inspect) => inspect.execute(),
         Command::Tethered { words } => match crate::runner::program::run_tethered(&words)? {},
         Command::Worker => crate::worker::serve().map(|()| Exit::Fine),

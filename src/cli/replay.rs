@@ -14,7 +14,7 @@ use crate::diagnose::verdict::{self, runs::Runs};
 use crate::journal::{Record, Verdict};
 use crate::render;
 use crate::runner::{Runner, replay};
-use crate::stop::Stop;
+use crate::stop;
 use crate::worker::protocol::Engines;
 
 /// Find out whether a reported failure happens here, why, and what cures it
@@ -57,12 +57,11 @@ impl Replay {
             self.replay(runner, &cases, &words)
         });
         match result {
-            Err(error) if !started && matches!(error.downcast_ref(), Some(Stop::NoAnswer(_))) => self
-                .without_running(
-                    &words,
-                    Some(&cases[0].0),
-                    error.to_string().lines().next().unwrap_or_default(),
-                ),
+            Err(error) if !started && stop::is_no_answer(&error) => self.without_running(
+                &words,
+                Some(&cases[0].0),
+                error.to_string().lines().next().unwrap_or_default(),
+            ),
             other => other,
         }
     }
@@ -97,7 +96,7 @@ impl Replay {
         let (mut runs, account) = (all.swap_remove(place), &accounts[place]);
         let mut replay = replay::Replay { runner, account, save_errata: &save_errata };
         match finished.and_then(|()| replay.investigate(&mut runs, cases[place].1)) {
-            Err(error) if matches!(error.downcast_ref(), Some(Stop::OutOfTime)) => {
+            Err(error) if stop::is_out_of_time(&error) => {
                 runs.skipped.push("--time ran out before every stage had run.".into());
                 runner.log.stopped = Some(error.to_string());
             }

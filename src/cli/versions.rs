@@ -17,7 +17,7 @@ use crate::locate::{self, inspection};
 use crate::render;
 use crate::runner::Runner;
 use crate::search::versions::{self, Next, State};
-use crate::stop::Stop;
+use crate::stop::{self, Stop};
 use crate::text::printable;
 use crate::worker::protocol::Engines;
 use candidates::{Candidate, Source};
@@ -113,7 +113,7 @@ fn run_release(
     };
     let (crew, device) = match library.and_then(|library| launch.crew(device, Some(&library))) {
         Ok(started) => started,
-        Err(error) if matches!(error.downcast_ref(), Some(Stop::NoAnswer(_))) => {
+        Err(error) if stop::is_no_answer(&error) => {
             return Ok(Err(format!("{error:#}")));
         }
         Err(error) => return Err(error),

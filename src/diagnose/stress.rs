@@ -11,8 +11,7 @@ const BEHIND: f64 = 0.85;
 /// Xids that a program's own bad kernel causes.
 const SOFTWARE_XIDS: [u64; 4] = [13, 31, 43, 45];
 /// The throttle reasons that a sound, well-cooled card never shows. Its power cap is none of them.
-pub const BAD_THROTTLES: [&str; 4] =
-    ["hardware slowdown", "software thermal", "hardware thermal", "power brake"];
+const BAD_THROTTLES: [&str; 4] = ["hardware slowdown", "software thermal", "hardware thermal", "power brake"];
 
 /// All that was seen of one GPU.
 #[derive(Default)]

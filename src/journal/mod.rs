@@ -4,6 +4,8 @@ pub mod checkup;
 mod conclusions;
 mod environment;
 mod file;
+#[cfg(test)]
+mod format_tests;
 mod hunts;
 mod searches;
 mod stress;

@@ -13,7 +13,7 @@ use crate::device::Tag;
 use crate::diagnose::symptom;
 use crate::journal::{Attempt, Check, Coverage, Draw, Exposure, Finding, Origin, Outcome, Record, Step};
 use crate::search::hunt::{Hunter, Sort, is_giant};
-use crate::stop::Stop;
+use crate::stop::{self, Stop};
 use crate::worker::protocol::{Guard, Job};
 
 /// Plans that compile at run time take a second each, so only the cases with these remainders
@@ -84,9 +84,7 @@ impl<'r, 'a> Hunt<'r, 'a> {
     pub fn run(&mut self, plan: Plan) -> Result<()> {
         let result = self.run_until_stopped(plan);
         self.checkpoint()?;
-        result.or_else(|error| {
-            if matches!(error.downcast_ref(), Some(Stop::OutOfTime)) { Ok(()) } else { Err(error) }
-        })
+        result.or_else(|error| if stop::is_out_of_time(&error) { Ok(()) } else { Err(error) })
     }
 
     fn run_until_stopped(&mut self, plan: Plan) -> Result<()> {

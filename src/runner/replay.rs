@@ -14,7 +14,7 @@ use crate::diagnose::signs::Account;
 use crate::diagnose::verdict::leads_with_memory;
 use crate::diagnose::verdict::runs::{Runs, Tried};
 use crate::journal::{Api, Coordinates, DeviceKind, Ran};
-use crate::stop::Stop;
+use crate::stop;
 use crate::text::{self, MIB};
 use crate::torch::{dispatch, errata};
 use crate::worker::protocol::{Engines, Job};
@@ -108,7 +108,7 @@ impl Replay<'_, '_> {
                 Ok(())
             }
             None => match self.under_pressure(runs) {
-                Err(error) if matches!(error.downcast_ref(), Some(Stop::NoAnswer(_))) => {
+                Err(error) if stop::is_no_answer(&error) => {
                     runs.skipped.push(format!("A nearly full card was not tried: {error}."));
                     Ok(())
                 }

@@ -9,7 +9,7 @@ use crate::device::cuda::sensors::Sensors;
 use crate::diagnose::stress::History;
 use crate::journal::{Coordinates, Incident, Record, Start, Telemetry};
 use crate::render;
-use crate::stop::Stop;
+use crate::stop;
 use crate::supervisor::Crew;
 use crate::text::named_enum;
 use crate::worker::protocol::{Engines, Job, Load, Request, Round};
@@ -77,9 +77,7 @@ impl<'a> Stress<'a> {
         self.log.show_live();
         let result = self.run_rounds(pattern);
         self.tick()?;
-        result.or_else(|error| {
-            if matches!(error.downcast_ref(), Some(Stop::OutOfTime)) { Ok(()) } else { Err(error) }
-        })
+        result.or_else(|error| if stop::is_out_of_time(&error) { Ok(()) } else { Err(error) })
     }
 
     pub fn into_histories(self) -> Vec<History> {

@@ -10,6 +10,7 @@ mod input;
 mod processes;
 mod replay;
 mod run;
+mod setup;
 mod stress;
 #[path = "../support/mod.rs"]
 mod support;

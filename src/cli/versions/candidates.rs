@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::reading::Reading;
 use crate::locate::inspection::{self, Loader};
 use crate::locate::{self, Cache, Release, Version, Wanted};
-use crate::stop::{Deadline, Stop};
+use crate::stop::{self, Deadline};
 
 /// One of the words between the commas.
 pub enum Item {
@@ -101,7 +101,7 @@ fn wheels(wanted: &Wanted, deadline: Deadline) -> Result<Vec<Candidate>> {
     let name = format!("pip:{}", wanted.to);
     match cache.resolve(wanted) {
         Ok(release) => Ok(vec![candidate(release)]),
-        Err(error) if matches!(error.downcast_ref(), Some(Stop::NoAnswer(_))) => Ok(vec![Candidate {
+        Err(error) if stop::is_no_answer(&error) => Ok(vec![Candidate {
             name,
             version: Some(wanted.to.clone()),
             source: Source::Unusable(error.to_string()),

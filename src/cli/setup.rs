@@ -1,0 +1,46 @@
+//! Commands that print a file for a shell or an editor.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use super::{Cli, Exit};
+use crate::case::schema::json_schema;
+
+/// Print a completion script for a shell
+#[derive(Args)]
+#[command(after_help = "Examples:
+  source <(convprobe completions bash)
+  convprobe completions fish > ~/.config/fish/completions/convprobe.fish")]
+pub struct Completions {
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn execute(self) -> Result<Exit> {
+        // The generator would offer hidden commands too, and panics on a closed pipe.
+        let all = Cli::command();
+        let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+        let mut offered =
+            clap::Command::new("convprobe").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut offered, "convprobe", &mut script);
+        io::stdout().write_all(&script)?;
+        Ok(Exit::Fine)
+    }
+}
+
+/// Print the JSON Schema of a case, for an editor
+#[derive(Args)]
+#[command(after_help = "Examples:
+  convprobe schema > case.schema.json")]
+pub struct Schema {}
+
+impl Schema {
+    pub fn execute(self) -> Result<Exit> {
+        writeln!(io::stdout(), "{:#}", json_schema())?;
+        Ok(Exit::Fine)
+    }
+}
