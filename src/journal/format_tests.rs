@@ -39,7 +39,7 @@ fn journals_keep_every_record_and_key() {
             types.insert(stored["type"].to_string());
         }
     }
-    assert!(types.len() >= 16, "{types:?}");
+    assert!(types.len() >= 18, "{types:?}");
 }
 
 #[test]

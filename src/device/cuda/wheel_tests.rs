@@ -9,7 +9,7 @@ use crate::case::{Pass, read, suites};
 use crate::locate;
 use crate::text::dotted_version;
 
-/// Releases for `pip:`, separated by spaces.
+/// Releases for `pip:`, separated by spaces. They must be in the cache, since only the real binary can fetch.
 const RELEASES: &str = "CONVPROBE_TEST_WHEELS";
 /// One process can hold only one cuDNN, so the test starts itself again with this set.
 const LIBRARY: &str = "CONVPROBE_TEST_LIBRARY";
