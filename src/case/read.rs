@@ -6,6 +6,8 @@ use serde_json::value::RawValue;
 use super::Case;
 use super::fields::Fields;
 
+const MAX_CASES: usize = 1_000_000;
+
 /// The cases in `text`. Errors name the line, the case and the key.
 pub fn parse(text: &str) -> Result<Vec<Case>> {
     // Comments and trailing commas are blanked in place, so every case keeps its offset.
@@ -16,19 +18,29 @@ pub fn parse(text: &str) -> Result<Vec<Case>> {
     let mut json = unfenced.collect::<String>() + "\n";
     json_strip_comments::strip(&mut json)
         .map_err(|_| anyhow!("not valid JSON: a comment or a string is never closed"))?;
-    let mut cases = Vec::new();
     let mut lines = LineCounter { text: text.as_bytes(), offset: 0, line: 1 };
-    for value in serde_json::Deserializer::from_str(&json).into_iter::<&RawValue>() {
-        let value = value.context("not valid JSON")?;
-        let objects =
-            if value.get().starts_with('[') { serde_json::from_str(value.get())? } else { vec![value] };
-        for object in objects {
-            let line = lines.line_at(object.get().as_ptr() as usize - json.as_ptr() as usize);
-            cases.push(parse_object(object.get()).with_context(|| format!("line {line}"))?);
-        }
+    let mut cases = Vec::new();
+    for object in objects(&json)? {
+        let line = lines.line_at(object.get().as_ptr() as usize - json.as_ptr() as usize);
+        cases.push(parse_object(object.get()).with_context(|| format!("line {line}"))?);
     }
-    ensure!(!cases.is_empty(), "it holds no case");
     Ok(cases)
+}
+
+/// The text of each case. Finding them all first is cheap, and refuses too many before any is built.
+fn objects(json: &str) -> Result<Vec<&RawValue>> {
+    let mut objects = Vec::new();
+    for value in serde_json::Deserializer::from_str(json).into_iter::<&RawValue>() {
+        let value = value.context("not valid JSON")?;
+        if value.get().starts_with('[') {
+            objects.extend(serde_json::from_str::<Vec<&RawValue>>(value.get())?);
+        } else {
+            objects.push(value);
+        }
+        ensure!(objects.len() <= MAX_CASES, "a case file may hold at most {MAX_CASES} cases; split it");
+    }
+    ensure!(!objects.is_empty(), "it holds no case");
+    Ok(objects)
 }
 
 fn parse_object(json: &str) -> Result<Case> {
@@ -75,6 +87,14 @@ mod tests {
               "dtype": "torch.Float16", "layout": "channels_last", "benchmark": "True", "note": null,},]"#;
         assert_eq!(parse(loose).unwrap(), parse(CLEAN).unwrap());
         assert_eq!(parse(&format!("```json\n{CLEAN}\n```")).unwrap(), parse(CLEAN).unwrap());
+    }
+
+    #[test]
+    fn too_many_cases_and_endless_nesting_are_refused() {
+        assert!(error(&"{}\n".repeat(MAX_CASES + 1)).contains("at most 1000000 cases"));
+        assert!(error(&"{}\n".repeat(MAX_CASES)).contains("line 1: `input` is missing"));
+        let nested = format!(r#"{{"input":{}{}}}"#, "[".repeat(200), "]".repeat(200));
+        assert!(error(&nested).contains("recursion limit"));
     }
 
     #[test]
