@@ -1,4 +1,5 @@
-//! Whole commands on a GPU, side by side with what they replace: `cargo bench -- [run] [bisect] [capture] [hunt] [stress]`.
+//! Whole commands on a GPU, side by side with what they replace:
+//! `cargo bench -- [run] [bisect] [capture] [hunt] [long-hunt] [stress] [handles] [upgrade]`.
 //! docs/testing.md says what they need.
 
 #[path = "../tests/support/mod.rs"]
@@ -29,31 +30,29 @@ fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
 }
 
-fn floor(folder: &Path, cudnn: &str) -> Command {
-    let program = folder.join("floor");
-    Ran::of(
-        Command::new("nvcc")
-            .args(["-O2", "-cudart=none", "benches/floor.cpp", "-lcuda", "-lcudnn", "-o"])
-            .arg(&program),
-    )
-    .exits(0);
+/// A C++ program on that cuDNN. The first word that it prints is the version that it loaded.
+fn compiled(source: &str, folder: &Path, cudnn: &str) -> Command {
+    let path = folder.join("program");
+    Ran::of(Command::new("nvcc").args(["-O2", "-cudart=none", source, "-lcuda", "-lcudnn", "-o"]).arg(&path))
+        .exits(0);
     let used = support::run("run smoke --id conv2d --json --cudnn", &[cudnn])
         .exits(0)
         .records("environment")
         .remove(0);
     let library = Path::new(used["cudnn"]["path"].as_str().unwrap());
-    let mut floor = Command::new(program);
+    let mut program = Command::new(path);
     let inherited = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
-    floor.env("LD_LIBRARY_PATH", format!("{}:{inherited}", library.parent().unwrap().display()));
-    assert_eq!(Ran::of(&mut floor).exits(0).stdout.trim(), used["cudnn"]["number"].to_string());
+    program.env("LD_LIBRARY_PATH", format!("{}:{inherited}", library.parent().unwrap().display()));
+    let printed = Ran::of(&mut program).exits(0).stdout;
+    assert_eq!(printed.split_whitespace().next().unwrap(), used["cudnn"]["number"].to_string());
     println!("{}, driver {}, cuDNN {}", used["device"]["name"], used["driver"], used["cudnn"]["version"]);
-    floor
+    program
 }
 
 fn run(cudnn: &str) {
     let folder = tempfile::tempdir().unwrap();
     let regnet = |more: &str| convprobe(&format!("run layers --id regnet-1x1 {more} --cudnn"), &[cudnn]);
-    let [floor, ours] = medians(7, [floor(folder.path(), cudnn), regnet("")]);
+    let [floor, ours] = medians(7, [compiled("benches/floor.cpp", folder.path(), cudnn), regnet("")]);
     println!(
         "run regnet-1x1: {ours:.2} s; the floor: {floor:.2} s; {:.2} times, at most 1.5 {}",
         ours / floor,
@@ -146,19 +145,34 @@ fn largest_child(parent: u32) -> u64 {
     pids.filter(is_child).filter_map(|pid| resident(&pid)).max().unwrap_or(0) / 256
 }
 
-fn hunt(cudnn: &str) {
+/// The journal of a hunt on small cases, and its worker's resident MiB every second.
+fn small_hunt(time: &str, cudnn: &str) -> (String, Vec<u64>) {
     let journal = tempfile::NamedTempFile::new().unwrap();
-    let words = "hunt --time 40s --largest 256KiB --no-compiled --no-shrink --cudnn";
-    let mut hunt = convprobe(words, &[cudnn, "--out", journal.path().to_str().unwrap()])
+    let words = format!("hunt --time {time} --largest 256KiB --no-compiled --no-shrink --cudnn");
+    let mut hunt = convprobe(&words, &[cudnn, "--out", journal.path().to_str().unwrap()])
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
     let mut resident = Vec::new();
     while hunt.try_wait().unwrap().is_none() {
-        std::thread::sleep(std::time::Duration::from_secs(2));
+        std::thread::sleep(std::time::Duration::from_secs(1));
         resident.push(largest_child(hunt.id()));
     }
-    let journal = std::fs::read_to_string(journal).unwrap();
+    (std::fs::read_to_string(journal).unwrap(), resident)
+}
+
+fn long_hunt(cudnn: &str) {
+    let (journal, resident) = small_hunt("6m", cudnn);
+    let peaks = resident.chunks(resident.len().div_ceil(6)).filter_map(|minute| minute.iter().max());
+    let cases = &support::records(&journal, "coverage").pop().unwrap()["cases"];
+    println!(
+        "a hunt of {cases} cases; the worker's peak resident MiB in each minute: {:?}",
+        Vec::from_iter(peaks)
+    );
+}
+
+fn hunt(cudnn: &str) {
+    let (journal, _) = small_hunt("40s", cudnn);
     let (coverage, end) =
         (support::records(&journal, "coverage").pop().unwrap(), support::records(&journal, "end").remove(0));
     let [checked, wall, plan, execute] =
@@ -171,7 +185,6 @@ fn hunt(cudnn: &str) {
         verdict(rate >= 900.0 || overhead <= 1.25)
     );
     println!("{} cases; seconds by step: {}", coverage["cases"], coverage["steps"]);
-    println!("the worker's resident MiB, every 2 s: {resident:?}");
 }
 
 fn stress(cudnn: &str) {
@@ -201,6 +214,21 @@ fn stress(cudnn: &str) {
     );
 }
 
+fn handles(cudnn: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    for cudnn in [cudnn, &setting("CONVPROBE_CUDNN_9_14")] {
+        let printed = Ran::of(&mut compiled("benches/handles.cpp", folder.path(), cudnn)).exits(0).stdout;
+        println!("the version, and the bytes kept of each handle: {}", printed.trim());
+    }
+}
+
+fn upgrade(cudnn: &str) {
+    let ran = support::run("run upgrade --engines all --json --cudnn", &[cudnn]);
+    assert!(ran.records("end")[0]["stopped"].is_null());
+    let (cases, trials) = (ran.records("point").len(), ran.records("trial").len());
+    println!("run upgrade --engines all: {cases} cases and {trials} trials in {:.1} s", ran.seconds);
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     // `cargo test --all-targets` starts this too, without the flag.
@@ -213,7 +241,10 @@ fn main() {
         ("bisect", bisect),
         ("capture", capture),
         ("hunt", hunt),
+        ("long-hunt", long_hunt),
         ("stress", stress),
+        ("handles", handles),
+        ("upgrade", upgrade),
     ];
     for (_, benchmark) in
         benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))

@@ -12,13 +12,17 @@ mod fleet;
 mod import;
 mod journal;
 mod locate;
+mod process;
 mod render;
 mod runner;
 mod search;
+mod shell;
 mod stop;
 mod supervisor;
+mod terminal;
 mod text;
 mod torch;
+mod words;
 mod worker;
 
 pub use cli::main;

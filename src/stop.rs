@@ -38,6 +38,13 @@ pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
 }
 
+pub fn await_interruption(patience: Duration) {
+    let start = Instant::now();
+    while !interrupted() && start.elapsed() < patience {
+        std::thread::sleep(patience / 100);
+    }
+}
+
 /// The end of the time that a whole command may take.
 #[derive(Clone, Copy, Default)]
 pub struct Deadline(Option<Instant>);

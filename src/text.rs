@@ -42,6 +42,14 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// The parts of a text, and whether each stood between backticks. Stray backticks are plain text.
+pub fn spans(text: &str) -> Vec<(&str, bool)> {
+    if text.contains("``") || text.matches('`').count() % 2 == 1 {
+        return vec![(text, false)];
+    }
+    text.split('`').zip([false, true].into_iter().cycle()).collect()
+}
+
 /// A hint for a misspelt word: the nearest known one, or else all of them.
 pub fn suggestion(word: &str, known: &[&str]) -> String {
     let nearest = known

@@ -201,3 +201,29 @@ fn thirty_thousand_trials_make_a_small_page_that_keeps_the_rare_failure() {
     assert!(page.len() < 2 << 20, "{}", page.len());
     assert!(page.contains("15000 failures in 1000 cases") && page.contains("repeat 29999"));
 }
+
+#[test]
+fn a_fault_is_not_overruled_by_a_fresh_pass() {
+    let folder = Folder::new();
+    folder.record("sweep", &["--over", "batch=1..2"]);
+    let mut records = folder.records();
+    let place = records.iter().position(|record| record["type"] == "point").unwrap();
+    let mut fault = records[place].clone();
+    (fault["outcome"], fault["fresh"], fault["repro"]) =
+        ("fault".into(), false.into(), "the flaky line".into());
+    records.insert(place, fault);
+    folder.write(&records);
+    assert_holds(&folder.page(0), &["the flaky line"]);
+}
+
+#[test]
+fn one_failure_stands_for_its_engines_other_configurations() {
+    let (folder, case) = (Folder::new(), journals::case("a", 1));
+    folder.write(&journals::whole(
+        ["eng1_k2=1", "eng1_k2=2", "eng2"].map(|tag| journals::trial(&case, "fwd", tag, "fault")),
+    ));
+    let repros = |flags: &[&str]| {
+        stdout(folder.convprobe(&["report", "j.jsonl"]).args(flags), 0).matches("convprobe run").count()
+    };
+    assert_eq!((repros(&[]), repros(&["--verbose"])), (2, 3));
+}

@@ -2,7 +2,6 @@
 
 mod fifo;
 mod reader;
-mod tree;
 
 use std::ffi::OsString;
 use std::process::{Child, Command, ExitStatus};
@@ -11,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 pub use crate::import::api_log::Suspect;
+use crate::process;
 
 use crate::case::Case;
 use fifo::Listener;
@@ -47,6 +47,7 @@ pub struct Recording {
 }
 
 /// Runs `command` on our own standard streams until it exits, `time` passes, or `interrupted` says so.
+/// It gets no process group of its own, which would cut it off from the terminal.
 pub fn record(
     command: &[OsString],
     time: Option<Duration>,
@@ -64,7 +65,7 @@ pub fn record(
     let outcome = supervise(&mut child, &mut listener, time, interrupted);
     if outcome.is_err() {
         // Nothing would read the log any more, and the program would block on it.
-        tree::stop(&mut child, &marker(&listener), || std::thread::sleep(TICK))?;
+        process::stop(&mut child, &marker(&listener), || std::thread::sleep(TICK))?;
     }
     let heard = listener.finish();
     let (status, timed_out) = outcome?;
@@ -95,7 +96,7 @@ fn supervise(
         let timed_out = interrupted_at.is_none() && time.is_some_and(|time| start.elapsed() >= time);
         if timed_out || status.is_some() || interrupted_at.is_some_and(|at| at.elapsed() >= INTERRUPT_GRACE) {
             let marker = marker(listener);
-            return Ok((tree::stop(child, &marker, || drop(listener.accept(TICK)))?, timed_out));
+            return Ok((process::stop(child, &marker, || drop(listener.accept(TICK)))?, timed_out));
         }
     }
 }

@@ -4,15 +4,15 @@ use crate::case::Conv;
 use crate::journal::{Attempt, Check, Mismatch, Outcome, Step};
 
 /// The largest RMS error, relative to the RMS value, that rounding may cause.
-const MAX_RELATIVE_RMS: f64 = 0.02;
+pub const MAX_RELATIVE_RMS: f64 = 0.02;
 /// A lost or extra product moves a value by 1. An error below this cannot be one.
-const HARMLESS_ERROR: f64 = 1.0 / 64.0;
+pub const HARMLESS_ERROR: f64 = 1.0 / 64.0;
 /// Rounding touches at least this share of the nonzero values…
-const MIN_SPREAD: f64 = 0.05;
+pub const MIN_SPREAD: f64 = 0.05;
 /// …and no error stands further than this above the RMS error.
-const MAX_PEAK: f64 = 32.0;
+pub const MAX_PEAK: f64 = 32.0;
 /// With fewer nonzero values than this share, a pass proves little.
-const MIN_NONZERO: f64 = 0.01;
+pub const MIN_NONZERO: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FirstDifference {

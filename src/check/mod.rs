@@ -2,7 +2,7 @@
 
 mod data;
 pub mod gemm;
-mod judge;
+pub mod judge;
 pub mod reals;
 
 pub use data::{Data, Pattern};

@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -12,6 +11,7 @@ use crate::journal::{ChangeKind, End, Environment, Journal, Record, Writer};
 use crate::runner::Runner;
 use crate::runner::rivals::{self, Rival};
 use crate::stop::Stop;
+use crate::terminal;
 use crate::{locate, render};
 
 /// Show what changed between two journals, or run cases on two cuDNNs and show that
@@ -101,7 +101,7 @@ impl Compare {
             opening.into_iter().chain(changes.into_iter().map(Record::Change)).chain([Record::End(end)]);
         records.try_for_each(|record| writer.write(&record))?;
         if !self.flags.json {
-            anstream::stdout().write_all(text.as_bytes())?;
+            terminal::print(&text)?;
         }
         Ok(exit)
     }

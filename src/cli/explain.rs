@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::Args;
@@ -8,6 +8,7 @@ use super::{Exit, input, tell};
 use crate::case::axis::Limits;
 use crate::diagnose::known;
 use crate::render::explain::{self, Caveat, Explanation};
+use crate::terminal;
 
 /// Without a GPU: sizes, work, integer limits, and the known defects that a case resembles
 #[derive(Args)]
@@ -30,8 +31,9 @@ impl Explain {
         if limits.iter().any(|limits| *limits != Limits::default()) {
             tell("note", "`explain` ignores memory limits; `bisect` finds what fits");
         }
-        let (mut out, shapeless) = (anstream::stdout().lock(), known::shapeless(&cases));
+        let shapeless = known::shapeless(&cases);
         if self.json {
+            let mut out = io::stdout().lock();
             for case in &cases {
                 writeln!(out, "{}", serde_json::to_string(&Explanation::of(case))?)?;
             }
@@ -40,9 +42,9 @@ impl Explain {
             }
         } else {
             for case in &cases {
-                write!(out, "{}", Explanation::of(case).show())?;
+                terminal::print(&Explanation::of(case).show())?;
             }
-            write!(out, "{}", explain::closing(&shapeless))?;
+            terminal::print(&explain::closing(&shapeless))?;
         }
         Ok(Exit::Fine)
     }

@@ -1,5 +1,5 @@
 use std::fs;
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -7,17 +7,19 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::flags::CaseFlags;
-use super::report::{holds_a_journal, starts_a_journal, write_file};
+use super::report::write_file;
 use super::{Exit, input, tell};
 use crate::case::axis::{Limits, apply_settings};
 use crate::case::{Case, Pass};
 use crate::device::Tag;
-use crate::journal::{Journal, Record};
+use crate::journal::{Journal, Record, holds_a_journal, starts_a_journal};
 use crate::render::export::subject::Subject;
 use crate::render::export::{Exported, cpp, errata, markdown, python};
 use crate::render::outline::Outline;
 use crate::stop::Stop;
 use crate::text;
+
+const NO_LIMITS: &str = "--set: an export cannot impose a limit on memory or workspace";
 
 /// Write a repro, a workaround or a bug report, from cases or from a journal
 #[derive(Args)]
@@ -83,8 +85,9 @@ impl Export {
     fn export(&self, outlines: &[Outline], subjects: &[Subject]) -> Result<Exported> {
         let mut sections = outlines.iter().flat_map(|outline| &outline.sections);
         let has_conclusions = sections.any(|section| !section.conclusions(false).is_empty());
-        if subjects.is_empty() && !(self.form == Form::Markdown && has_conclusions) {
-            let reason = match self.cases.id.len() + self.cases.pass.len() + self.engines.len() {
+        let filters = self.cases.id.len() + self.cases.pass.len() + self.engines.len();
+        if subjects.is_empty() && !(self.form == Form::Markdown && has_conclusions && filters == 0) {
+            let reason = match filters {
                 0 if has_conclusions => "the journal's conclusions hold no case; --as markdown needs none",
                 0 => "the journal holds no failure; name the cases themselves instead",
                 _ => "the journal holds no failure that --id, --pass and --engines select",
@@ -114,9 +117,7 @@ impl Export {
         let mut journals = Vec::new();
         for source in &self.cases.sources {
             if source == "-" && starts_a_journal(io::stdin().lock().fill_buf()?) {
-                let mut bytes = Vec::new();
-                io::stdin().read_to_end(&mut bytes)?;
-                journals.push(Journal::parse(&text::decode(&bytes)).context("standard input")?);
+                journals.push(Journal::from_reader(io::stdin().lock()).context("standard input")?);
             } else if holds_a_journal(Path::new(source)) {
                 journals.push(Journal::read(Path::new(source))?);
             }
@@ -125,7 +126,7 @@ impl Export {
             ensure!(journals.len() == self.cases.sources.len(), "give either journals or cases, not both");
             ensure!(self.cases.shard.is_none(), "--shard divides cases, not a journal");
         }
-        journals.iter_mut().for_each(|journal| journal.entries.retain(|(record, _)| self.keeps(record)));
+        journals.iter_mut().for_each(|journal| journal.records.retain(|record| self.keeps(record)));
         Ok(journals)
     }
 
@@ -164,8 +165,14 @@ impl Export {
         });
         for subject in subjects.iter_mut().filter(|_| !self.cases.set.is_empty()) {
             let (before, id) = (subject.case.clone(), subject.case.id.clone());
-            apply_settings(&self.cases.set, &mut subject.case, &mut Limits::default())
+            ensure!(
+                self.form != Form::Errata,
+                "--set: errata hold for every shape, so there is no case to change"
+            );
+            let mut limits = Limits::default();
+            apply_settings(&self.cases.set, &mut subject.case, &mut limits)
                 .with_context(|| format!("case {id}"))?;
+            ensure!(limits == Limits::default(), NO_LIMITS);
             ensure!(
                 subject.case.passes == before.passes,
                 "--set cannot change a journal's passes; use --pass"
@@ -179,10 +186,7 @@ impl Export {
     fn of_cases(&self) -> Result<Vec<Subject<'static>>> {
         let mut subjects = Vec::new();
         for (case, limits) in input::load(&self.cases, Limits::default())? {
-            ensure!(
-                limits == Limits::default(),
-                "--set: an export cannot impose a limit on memory or workspace"
-            );
+            ensure!(limits == Limits::default(), NO_LIMITS);
             if self.engines.is_empty() {
                 subjects.push(Subject::plain(case));
                 continue;

@@ -14,7 +14,7 @@ use crate::diagnose::nodes::Survey;
 use crate::fleet::manifest::{self, Manifest, Request, Task};
 use crate::fleet::plan::{self, Devices, Submission};
 use crate::fleet::{self, Dispatch, gather, slurm};
-use crate::runner::command_line;
+use crate::shell::command_line;
 use crate::stop::{self, Stop};
 
 /// With these, the jobs would not be the ones that `fleet` waits for.

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::{DeviceChoice, RunFlags};
 use super::{Exit, tell};
-use crate::journal::{End, Environment, FORMAT, Journal, Platform, Record, Writer};
-use crate::runner::{Earlier, Log, Repro, Runner, command_line};
+use crate::journal::{End, Environment, FORMAT, Platform, Record, Writer};
+use crate::runner::{Earlier, Log, Repro, Runner};
+use crate::shell::{command_line, essence};
 use crate::stop::{self, Deadline, Stop};
 use crate::supervisor::{Crew, Supervisor};
 use crate::worker::protocol::{Setup, Target};
@@ -49,8 +50,7 @@ pub fn journalled(flags: &RunFlags, work: impl FnOnce(&mut Launch) -> Result<Exi
     ensure!(flags.cudnn.len() <= 1, "--cudnn may be given twice only to `compare`");
     let unfinished =
         flags.out.as_ref().filter(|out| flags.resume && out.metadata().is_ok_and(|file| file.len() > 0));
-    let earlier =
-        unfinished.map(|out| Journal::read(out).map(Earlier::from)).transpose()?.unwrap_or_default();
+    let earlier = unfinished.map(|out| Earlier::read(out)).transpose()?.unwrap_or_default();
     let torch = torch_settings()?;
     let log = Log::new(Writer::open(flags.out.as_deref(), flags.json)?, flags.json, flags.quiet, earlier);
     stop::catch_signals()?;
@@ -231,27 +231,11 @@ pub fn this_command() -> String {
     command_line(["convprobe"].into_iter().chain(arguments.iter().map(String::as_str)))
 }
 
-/// A command's words, without the flags that leave its results alone.
-fn essence(command: &str) -> Vec<&str> {
-    let (mut words, mut kept) = (command.split(' '), Vec::new());
-    while let Some(word) = words.next() {
-        match word.split('=').next() {
-            Some("--time" | "--timeout" | "--out" | "--logs") if !word.contains('=') => drop(words.next()),
-            Some(
-                "--time" | "--timeout" | "--out" | "--logs" | "--resume" | "--force" | "--json" | "--verbose"
-                | "-v",
-            ) => {}
-            _ => kept.push(word),
-        }
-    }
-    kept
-}
-
 /// Results of another command, or from another kind of card, driver or cuDNN, must not be mixed in.
 fn ensure_same(earlier: &Environment, platform: &Platform) -> Result<()> {
     let command = &earlier.command;
     ensure!(
-        essence(command) == essence(&this_command()),
+        essence(command, &[]) == essence(&this_command(), &[]),
         "--resume: the journal is that of another command: {command}"
     );
     let (then, now) = (earlier.platform.summary(), platform.summary());

@@ -23,14 +23,14 @@ mod stress;
 mod sweep;
 mod versions;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
 use crate::stop::Stop;
-use crate::text::printable;
+use crate::terminal::tell;
 
 /// Reproduce, check and map cuDNN convolution failures.
 #[derive(Parser)]
@@ -113,12 +113,6 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Says something on standard error.
-fn tell(kind: &str, message: &str) {
-    let lines: Vec<String> = message.lines().map(printable).collect();
-    let _ = writeln!(io::stderr(), "{kind}: {}", lines.join("\n"));
-}
-
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Replay(replay) => replay.execute(),
@@ -144,9 +138,18 @@ fn dispatch(command: Command) -> Result<Exit> {
     }
 }
 
+/// clap would echo an argument's escape codes, so such an error goes the way of all others.
+fn parse() -> Result<Cli> {
+    let has_codes = std::env::args_os().any(|word| word.to_string_lossy().contains(char::is_control));
+    Cli::try_parse().map_err(|error| match has_codes && error.use_stderr() {
+        true => anyhow!("{}", error.to_string().trim_start_matches("error: ")),
+        false => error.exit(),
+    })
+}
+
 /// Runs the command line of this process. Workers are this same program, started again.
 pub fn main() -> ExitCode {
-    let exit = dispatch(Cli::parse().command).unwrap_or_else(|error| {
+    let exit = parse().and_then(|cli| dispatch(cli.command)).unwrap_or_else(|error| {
         if !is_closed_pipe(&error) {
             tell("error", &format!("{error:#}"));
         }

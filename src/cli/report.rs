@@ -1,5 +1,4 @@
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,11 +7,12 @@ use clap::Args;
 use super::{Exit, tell};
 use crate::diagnose::nodes::{Member, Survey};
 use crate::fleet::gather;
-use crate::journal::{Boundary, Journal, Trial};
+use crate::journal::{Boundary, Journal, Trial, holds_a_journal};
 use crate::render::outline::{Outline, Section};
 use crate::render::sheet::Sheet;
 use crate::render::{self, bold};
-use crate::text::{self, MIB, printable};
+use crate::terminal;
+use crate::text::{self, printable};
 
 /// More journals than this are merged, whatever they hold.
 const MAX_SHOWN_IN_TURN: usize = 8;
@@ -109,7 +109,7 @@ impl Report {
         let outlines = outlines.collect::<Result<Vec<_>>>()?;
         if !self.write_files(|| render::html::page(&outlines), || render::junit::report(&outlines))? {
             let texts: Vec<String> = outlines.iter().map(|outline| self.for_terminal(outline)).collect();
-            anstream::stdout().write_all(texts.join("\n").as_bytes())?;
+            terminal::print(&texts.join("\n"))?;
         }
         for (outline, notice) in
             outlines.iter().filter_map(|outline| Some((outline, outline.notice.as_ref()?)))
@@ -146,33 +146,16 @@ impl Report {
     }
 
     fn cases(&self, section: &Section) -> String {
-        let (mut text, mut trials) = (String::new(), Vec::<Trial>::new());
-        for of_case in &section.cases {
-            let first = trials.len();
-            trials.extend(of_case.iter().copied().cloned());
-            text += &render::run::case(&trials[first].case, &trials[first..], self.verbose);
-        }
-        if trials.is_empty() { text } else { text + &render::run::closing(section.cases.len(), &trials) }
+        let show = |trials: &Vec<&Trial>| render::run::case(&trials[0].case, trials, self.verbose);
+        let closing = (!section.cases.is_empty())
+            .then(|| render::run::closing(section.cases.len(), &section.cases.concat(), self.verbose));
+        section.cases.iter().map(show).chain(closing).collect()
     }
 }
 
 pub fn print_survey(survey: &Survey, verbose: bool) -> Result<()> {
     let text: String = render::nodes::sheets(survey, verbose).iter().map(Sheet::for_terminal).collect();
-    Ok(anstream::stdout().write_all(text.as_bytes())?)
-}
-
-/// Whether a text that starts with `head` is a journal, sound or damaged.
-pub fn starts_a_journal(head: &[u8]) -> bool {
-    let head = text::decode(head);
-    let first = head.trim_start().lines().next().unwrap_or_default();
-    first.starts_with('{') && first.replace(' ', "").contains(r#""type":"environment""#)
-}
-
-pub fn holds_a_journal(path: &Path) -> bool {
-    let mut head = Vec::new();
-    path.is_file()
-        && File::open(path).and_then(|file| file.take(MIB).read_to_end(&mut head)).is_ok()
-        && starts_a_journal(&head)
+    Ok(terminal::print(&text)?)
 }
 
 pub fn write_file(path: &Path, text: &str) -> Result<()> {

@@ -52,12 +52,20 @@ impl Run {
                 };
                 if trials.len() > first {
                     finished += 1;
-                    runner.log.show(&render::run::case(case, &trials[first..], self.flags.verbose))?;
+                    runner.log.show(&render::run::case(
+                        case,
+                        &Vec::from_iter(&trials[first..]),
+                        self.flags.verbose,
+                    ))?;
                 }
                 ran
             });
             if finished > 0 {
-                runner.log.show(&render::run::closing(finished, &trials))?;
+                runner.log.show(&render::run::closing(
+                    finished,
+                    &Vec::from_iter(&trials),
+                    self.flags.verbose,
+                ))?;
             }
             let any = |test: fn(&Trial) -> bool| trials.iter().any(test);
             launch::conclude(

@@ -1,5 +1,6 @@
 //! What a worker needs from a GPU or from the CPU.
 
+pub mod algorithms;
 pub mod cpu;
 #[allow(unsafe_code)]
 pub mod cuda;

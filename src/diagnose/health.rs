@@ -4,8 +4,8 @@ use crate::case::Pass;
 use crate::journal::checkup::{Checkup, Companion, GpuState, GpuTest, Installation, Problem, Severity};
 use crate::journal::{Check, Class, Outcome, Step, Trial};
 use crate::locate::{mix, oldest_driver};
-use crate::render::words;
 use crate::text::{GIB, bytes};
+use crate::words;
 
 /// Variables, or the starts of their names, with what they do.
 const VARIABLES: [(&str, &str); 20] = [

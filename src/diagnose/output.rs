@@ -14,7 +14,8 @@ const OUT_OF_MEMORY: [&str; 10] = [
     "MemoryError",
     "std::bad_alloc",
 ];
-const NO_ENGINE: [&str; 3] =
+/// PyTorch's and TensorFlow's words, which a run as PyTorch repeats.
+pub const NO_ENGINE: [&str; 3] =
     ["unable to find an engine", "Unable to find a valid cuDNN algorithm", "No algorithm worked"];
 const LOST_CONTEXT: [&str; 2] = ["illegal memory access", "CUDA_ERROR_ILLEGAL_ADDRESS"];
 /// What a launcher, or a rank whose peer died, raises. The cause is in an earlier traceback.
@@ -36,7 +37,9 @@ const LINES_AFTER_A_FATAL_TRACEBACK: usize = 12;
 /// Only the fatal error counts: a program may log a lack of memory, recover, and die of a typo.
 pub fn classify(output: &str) -> Option<(Class, String)> {
     let lines: Vec<&str> = output.lines().map(without_rank).filter(|line| !line.trim().is_empty()).collect();
-    let starts = (0..lines.len()).filter(|&at| lines[at].starts_with("Traceback (most recent call last)"));
+    // A progress bar leaves its line open, and DataParallel says "Original Traceback".
+    let starts =
+        (0..lines.len()).filter(|&at| lines[at].trim_end().ends_with("Traceback (most recent call last):"));
     let raised: Vec<usize> =
         starts.filter_map(|start| (start + 1..lines.len()).find(|&at| !lines[at].starts_with(' '))).collect();
     let is_aftermath = |&at: &usize| AFTERMATH.iter().any(|sign| lines[at].contains(sign));
@@ -126,6 +129,16 @@ mod tests {
         assert_eq!(outcome("warning: out of memory, retrying"), None);
         let caught = traceback("", "torch.OutOfMemoryError: CUDA out of memory.") + &"step\n".repeat(20);
         assert_eq!(outcome(&(caught + "dataset not found")), None);
+    }
+
+    #[test]
+    fn a_traceback_need_not_start_its_line() {
+        let error =
+            "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR\nYou can try to repro this exception";
+        let fatal = traceback("", error) + &"snippet\n".repeat(20);
+        assert_eq!(outcome(&format!("  0%|  | 0/9 [00:00<?, ?it/s]{fatal}")), Some(Outcome::Error));
+        let wrapper = traceback("", "RuntimeError: Caught RuntimeError in replica 0 on device 0.");
+        assert_eq!(outcome(&format!("{wrapper}Original {fatal}")), Some(Outcome::Error));
     }
 
     #[test]

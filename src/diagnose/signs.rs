@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
+use super::output::NO_ENGINE;
 use crate::case::{Case, Pass, Report};
 use crate::import::facts;
 use crate::import::scan::pattern;
@@ -96,11 +97,25 @@ impl Account {
         self.shows("no-engine") || self.shows("find")
     }
 
+    /// Whether a failure here may be the one that the report is about. Wrong numbers are never a lack of memory.
+    pub fn could_mean(&self, attempt: &Attempt) -> bool {
+        match self.names_a_failure() {
+            true => self.agrees_with(attempt),
+            false => {
+                attempt.outcome != Outcome::Oom
+                    || self.signs.iter().all(|(sign, _)| sign.cause != Cause::Overflow)
+            }
+        }
+    }
+
     /// Whether a failure here has the reported status, on the reported side.
     pub fn agrees_with(&self, attempt: &Attempt) -> bool {
         let ours = attempt.status.as_deref().unwrap_or_default();
         let found_none = attempt.engine.is_none()
-            && attempt.message.as_ref().is_some_and(|text| text.contains("nable to find"));
+            && attempt
+                .message
+                .as_ref()
+                .is_some_and(|text| NO_ENGINE.iter().any(|words| text.contains(words)));
         let same_error = match &self.status {
             _ if self.shows("illegal-access") && attempt.outcome == Outcome::Fault => true,
             Some(theirs) => !ours.is_empty() && (ours.starts_with(theirs) || theirs.starts_with(ours)),
@@ -116,10 +131,8 @@ impl Account {
 
     /// The reporter's software, if it is from before cuDNN 9.
     pub fn old_software(&self) -> Option<String> {
-        let cudnn = self
-            .cudnn
-            .as_ref()
-            .filter(|version| version.split('.').next().and_then(|major| major.parse().ok()) < Some(9u32));
+        let major = |version: &str| version.trim_start_matches('v').split('.').next()?.parse::<u32>().ok();
+        let cudnn = self.cudnn.as_ref().filter(|version| major(version).is_some_and(|major| major < 9));
         match (self.pytorch, cudnn) {
             (Some((major, minor)), Some(cudnn)) => {
                 Some(format!("PyTorch {major}.{minor} with cuDNN {cudnn}"))

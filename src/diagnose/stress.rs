@@ -13,6 +13,17 @@ const SOFTWARE_XIDS: [u64; 4] = [13, 31, 43, 45];
 /// The throttle reasons that a sound, well-cooled card never shows. Its power cap is none of them.
 const BAD_THROTTLES: [&str; 4] = ["hardware slowdown", "software thermal", "hardware thermal", "power brake"];
 
+/// `cudnnCreate` loads CUDA modules that `cudnnDestroy` leaves loaded. This is a little over what
+/// `benches/handles.cpp` measures.
+const KEPT_OF_A_HANDLE: u64 = 80 * 1024;
+
+/// A worker's resident memory, once it had destroyed so many handles.
+#[derive(Clone, Copy)]
+pub struct HostMemory {
+    pub bytes: u64,
+    pub handles: u64,
+}
+
 /// All that was seen of one GPU.
 #[derive(Default)]
 pub struct History {
@@ -21,7 +32,7 @@ pub struct History {
     pub verified: u64,
     pub tflops: Vec<f64>,
     pub device_bytes: Vec<u64>,
-    pub host_bytes: Vec<u64>,
+    pub host: Vec<HostMemory>,
     pub readings: Vec<Readings>,
     pub incidents: Vec<Incident>,
     /// Engines that were wrong before any load.
@@ -29,6 +40,8 @@ pub struct History {
     /// For each lost worker, what it was running and what happened.
     pub losses: Vec<(String, String)>,
     pub left_out: BTreeSet<String>,
+    /// Proving the engines outlasted the timeout, as large layers can on a sound card.
+    pub has_timed_out: bool,
 }
 
 fn median(mut values: Vec<f64>) -> Option<f64> {
@@ -105,20 +118,45 @@ fn in_readings(readings: &[Readings]) -> Signs {
     signs
 }
 
-fn in_memory(history: &History) -> Signs {
-    let judge = |(what, series): (&str, &Vec<u64>)| match trend::of(series) {
-        Trend::Leaking { growth } => {
-            Some((Condition::Leak, format!("{what} memory grew by {} and was still growing", bytes(growth))))
-        }
-        Trend::Levelled { growth } => {
-            Some((Condition::Healthy, format!("{what} memory grew by {}, then levelled off", bytes(growth))))
+fn in_trend(what: &str, trend: Trend) -> Option<(Condition, String)> {
+    let grew = |growth, how| format!("{what} memory grew by {}{how}", bytes(growth));
+    Some(match trend {
+        Trend::Leaking { growth } => (Condition::Leak, grew(growth, " and was still growing")),
+        Trend::Levelled { growth } => (Condition::Healthy, grew(growth, ", then levelled off")),
+        Trend::Uneven { growth } => {
+            (Condition::Healthy, grew(growth, " unevenly; a longer run would tell if it leaks"))
         }
         Trend::TooShort => {
-            Some((Condition::Healthy, format!("the run was too short to show a leak of {what} memory")))
+            (Condition::Healthy, format!("the run was too short to show a leak of {what} memory"))
         }
-        Trend::Flat => None,
-    };
-    [("device", &history.device_bytes), ("host", &history.host_bytes)].into_iter().filter_map(judge).collect()
+        Trend::Flat => return None,
+    })
+}
+
+/// What cuDNN is known to keep of each handle is named, and only growth beyond that is a leak.
+fn in_host_memory(readings: &[HostMemory]) -> Option<(Condition, String)> {
+    let handles = readings.last().map_or(0, |last| last.handles);
+    let whole = Vec::from_iter(readings.iter().map(|host| host.bytes));
+    let rest =
+        Vec::from_iter(readings.iter().map(|host| host.bytes + (handles - host.handles) * KEPT_OF_A_HANDLE));
+    match (trend::of(&whole), trend::of(&rest)) {
+        (Trend::Leaking { growth }, Trend::Flat | Trend::Levelled { .. }) => Some((
+            Condition::Healthy,
+            format!(
+                "host memory grew by {}; cuDNN is known to keep up to {} of each handle, and there were {handles}",
+                bytes(growth),
+                bytes(KEPT_OF_A_HANDLE)
+            ),
+        )),
+        (_, rest) => in_trend("host", rest),
+    }
+}
+
+fn in_memory(history: &History) -> Signs {
+    in_trend("device", trend::of(&history.device_bytes))
+        .into_iter()
+        .chain(in_host_memory(&history.host))
+        .collect()
 }
 
 fn unread(readings: &[Readings]) -> Vec<String> {
@@ -174,6 +212,8 @@ pub fn judge(histories: &[History]) -> Vec<Health> {
         signs.extend(
             (history.verified == 0).then(|| (Condition::Unknown, "no iteration was verified".into())),
         );
+        let slow_proof = "proving the engines outlasted --timeout: the layers are large, or the card hangs";
+        signs.extend(history.has_timed_out.then(|| (Condition::Unknown, slow_proof.into())));
         signs.extend((!history.left_out.is_empty()).then(|| {
             let names = Vec::from_iter(history.left_out.iter().take(5).cloned()).join(", ");
             (
@@ -233,6 +273,15 @@ mod tests {
             losses: layers.iter().map(|layer| (layer.to_string(), "a fault".into())).collect(),
             ..card("a", 1.0)
         };
+        let growing = |kib: u64, handles: u64| History {
+            host: (0..6000)
+                .map(|round| HostMemory { bytes: round * kib * 1024, handles: round * handles })
+                .collect(),
+            ..card("a", 1.0)
+        };
+        assert!(
+            judge(&[growing(77, 1)])[0].evidence.concat().contains("of each handle, and there were 5999")
+        );
         let table = [
             (
                 read(&[r#"{"throttle":["power cap"],"ecc_uncorrected":3}"#, r#"{"ecc_uncorrected":3}"#]),
@@ -244,10 +293,9 @@ mod tests {
             (read(&[r#"{"xids":[31]}"#]), Condition::Software),
             (lost(&["one"]), Condition::Hardware),
             (lost(&["one", "one"]), Condition::Software),
-            (
-                History { host_bytes: (0..60).map(|round| round << 22).collect(), ..card("a", 1.0) },
-                Condition::Leak,
-            ),
+            (growing(100, 0), Condition::Leak),
+            (growing(77, 1), Condition::Healthy),
+            (growing(100, 1), Condition::Leak),
             (History { verified: 0, ..card("a", 1.0) }, Condition::Unknown),
         ];
         for (place, (history, condition)) in table.into_iter().enumerate() {

@@ -1,7 +1,35 @@
 //! Sorts failures into kinds, so that one defect is reported once.
 
 use crate::case::Pass;
-use crate::journal::{Attempt, Outcome, Step, engine_number};
+use crate::journal::{Attempt, OVERWROTE, Outcome, Step, engine_number};
+
+/// Parts of statuses, and of cuDNN's last words, that blame the machine or the installation.
+const OF_THE_MACHINE: [&str; 14] = [
+    "ALLOC_FAILED",
+    "ALLOCATION_FAILED",
+    "ARCH_MISMATCH",
+    "INCOMPATIBLE_CUDA",
+    "INSUFFICIENT_DRIVER",
+    "NOT_INITIALIZED",
+    "PREREQUISITE_MISSING",
+    "SUBLIBRARY",
+    "VERSION_MISMATCH",
+    "Cannot load symbol",
+    "Could not load library",
+    "Unable to load any of",
+    "killed by SIGKILL",
+    "killed by SIGTERM",
+];
+
+pub fn blames_the_machine(status: &Option<String>, message: &Option<String>) -> bool {
+    status.iter().chain(message).any(|text| OF_THE_MACHINE.iter().any(|sign| text.contains(sign)))
+}
+
+pub fn is_cudnns_doing(attempt: &Attempt) -> bool {
+    attempt.outcome >= Outcome::Error
+        && attempt.step.is_none_or(|step| matches!(step, Step::Plan | Step::Execute | Step::Check))
+        && !blames_the_machine(&attempt.status, &attempt.message)
+}
 
 /// `wgrad eng70 wrong values`, or `None` for anything that is not cuDNN's own fault.
 pub fn kind(operation: Pass, attempt: &Attempt) -> Option<String> {
@@ -9,10 +37,9 @@ pub fn kind(operation: Pass, attempt: &Attempt) -> Option<String> {
         .status
         .as_deref()
         .map(|status| status.trim_start_matches("CUDNN_STATUS_").trim_start_matches("CUDA_ERROR_"));
-    let is_ours = matches!(attempt.step, Some(Step::Plan | Step::Execute | Step::Check));
     let symptom = match (attempt.outcome, &attempt.stale) {
-        _ if !is_ours => return None,
-        (Outcome::Wrong, _) if attempt.message.as_ref().is_some_and(|text| text.contains("it overwrote")) => {
+        _ if attempt.step.is_none() || !is_cudnns_doing(attempt) => return None,
+        (Outcome::Wrong, _) if attempt.message.as_ref().is_some_and(|text| text.contains(OVERWROTE)) => {
             "writes out of bounds".into()
         }
         (Outcome::Wrong, Some(buffer)) => format!("depends on the old {buffer}"),

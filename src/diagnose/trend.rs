@@ -12,8 +12,16 @@ const WARM_UP: usize = 2;
 pub enum Trend {
     TooShort,
     Flat,
-    Levelled { growth: u64 },
-    Leaking { growth: u64 },
+    Levelled {
+        growth: u64,
+    },
+    /// It was still growing at the end, but not at a steady pace.
+    Uneven {
+        growth: u64,
+    },
+    Leaking {
+        growth: u64,
+    },
 }
 
 /// `bytes` are readings in order. Each window counts with its lowest, so that passing peaks do not.
@@ -29,6 +37,7 @@ pub fn of(bytes: &[u64]) -> Trend {
     match growth {
         _ if keeps_its_pace && rises.iter().sum::<u64>() > NOISE => Trend::Leaking { growth },
         ..=NOISE => Trend::Flat,
+        _ if rises[rises.len() - 1] > growth / 10 => Trend::Uneven { growth },
         _ => Trend::Levelled { growth },
     }
 }
@@ -44,7 +53,7 @@ mod tests {
         assert_eq!(trend(|round| 500 + round % 7 * 100), Trend::Flat);
         assert_eq!(trend(|round| 500 + round.min(50) * 4), Trend::Levelled { growth: 200 * MIB });
         assert!(matches!(trend(|round| 1000 - (1000 >> (round / 15))), Trend::Levelled { .. }));
-        assert!(matches!(trend(|round| if round < 90 { 500 } else { 900 }), Trend::Levelled { .. }));
+        assert!(matches!(trend(|round| if round < 90 { 500 } else { 900 }), Trend::Uneven { .. }));
         assert_eq!(of(&[1, 2, 3]), Trend::TooShort);
     }
 }

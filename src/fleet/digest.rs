@@ -1,44 +1,33 @@
 //! Boils a journal down to what a survey needs, so that a thousand fit in memory.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::Regex;
 
 use crate::diagnose::compare::{PassResult, Side};
 use crate::diagnose::nodes::{Device, Failure, Member, PassSummary, Shard, Timing};
 use crate::journal::checkup::Severity;
 use crate::journal::{Check, Condition, Journal, Outcome, Record, Trial, engine_number};
+use crate::render::health;
 use crate::render::outline::{Outline, Section};
-use crate::render::{health, words};
+use crate::{shell, words};
 
 /// A kernel's start varies by this much, however steady its repeats were.
 const LEAST_SPREAD_MS: f64 = 0.0005;
 
-static SHARD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r" --shard[ =](\d+)/([1-9]\d*)").expect("the pattern is fixed"));
-/// The flags that may differ between journals of the same work, quoted as `command_line` does.
-static LOCAL_FLAG: LazyLock<Regex> = LazyLock::new(|| {
-    let flags = r"(?:shard|out|time|timeout|device|cudnn)";
-    let word = r"(?:'[^']*'|\\'|[^ '])*";
-    Regex::new(&format!(r" --{flags}[ =]{word}| '--{flags}=[^']*'{word}| --(?:resume|force|json|verbose)\b"))
-        .expect("the pattern is fixed")
-});
+/// The flags that may differ between journals of the same work.
+const LOCAL_FLAGS: [&str; 3] = ["--shard", "--device", "--cudnn"];
 
 /// It is named after its host, and its shard if it is one.
 pub fn member(journal: &Journal) -> Result<Member> {
     let outline = Outline::new(String::new(), journal)?;
     let environment = outline.sections[0].environment;
-    let shard = SHARD
-        .captures_iter(&environment.command)
-        .last()
-        .and_then(|found| Some(Shard { index: found[1].parse().ok()?, count: found[2].parse().ok()? }));
+    let shard = shard_of(&environment.command);
     let host = &environment.host;
     let mut member = Member {
         name: shard.map_or(host.clone(), |Shard { index, count }| format!("shard {index}/{count} on {host}")),
         shard,
-        work: Some(LOCAL_FLAG.replace_all(&environment.command, "").into()),
+        work: Some(shell::essence(&environment.command, &LOCAL_FLAGS)),
         missing: outline.notice.as_ref().map(|notice| {
             let opening = if outline.end.is_some() { "It stopped early: " } else { "" };
             opening.to_string() + &notice.lines()[1..].join("\n")
@@ -63,6 +52,15 @@ pub fn member(journal: &Journal) -> Result<Member> {
         }
     }
     Ok(member)
+}
+
+fn shard_of(command: &str) -> Option<Shard> {
+    let value = shell::value_of(command, "--shard")?;
+    let (index, count) = value.split_once('/')?;
+    Some(Shard {
+        index: index.trim().parse().ok()?,
+        count: count.trim().parse().ok().filter(|&count| count > 0)?,
+    })
 }
 
 fn failure(text: String) -> Failure {
@@ -168,7 +166,7 @@ fn add_hunt(member: &mut Member, section: &Section) {
 }
 
 fn add_checkup(member: &mut Member, journal: &Journal) {
-    for record in journal.records() {
+    for record in &journal.records {
         let Record::Checkup(checkup) = record else { continue };
         if checkup.tests.is_empty() {
             let problems = checkup.problems.iter().map(|problem| format!("\n{}", problem.text));

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::text::dotted_version;
-use crate::torch::dispatch;
 
 pub const FORMAT: u32 = 1;
 
@@ -71,14 +70,6 @@ impl Cudnn {
 }
 
 impl Platform {
-    /// `None` on the CPU, where PyTorch's dispatch has no meaning.
-    pub fn for_torch(&self) -> Option<dispatch::Platform> {
-        Some(dispatch::Platform {
-            cudnn_version: self.cudnn.as_ref()?.number,
-            capability: self.device.capability?.0,
-        })
-    }
-
     pub fn summary(&self) -> String {
         let driver = self.driver.iter().map(|version| format!("driver {version}"));
         let cudnn = self.cudnn.iter().map(|cudnn| format!("cuDNN {} ({})", cudnn.version, cudnn.path));

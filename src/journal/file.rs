@@ -1,6 +1,6 @@
 //! Journals on disk and on standard output.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -10,56 +10,91 @@ use super::{End, Environment, FORMAT, Record};
 use crate::text;
 
 pub struct Journal {
-    /// Each record with its line as written, which may hold keys of a later version.
-    pub entries: Vec<(Record, String)>,
+    pub records: Vec<Record>,
+}
+
+/// Whether a text that starts with `head` is a journal, sound or damaged.
+pub fn starts_a_journal(head: &[u8]) -> bool {
+    let head = if is_as_written(head) { String::from_utf8_lossy(head).into() } else { text::decode(head) };
+    let first = head.trim_start().lines().next().unwrap_or_default();
+    first.starts_with('{') && first.replace(' ', "").contains(r#""type":"environment""#)
+}
+
+pub fn holds_a_journal(path: &Path) -> bool {
+    let mut head = Vec::new();
+    path.is_file()
+        && File::open(path).and_then(|file| file.take(text::MIB).read_to_end(&mut head)).is_ok()
+        && starts_a_journal(&head)
+}
+
+/// The encoding of such a text must not be guessed: the NULs that a power cut leaves look like UTF-16.
+fn is_as_written(head: &[u8]) -> bool {
+    head.starts_with(b"{\"")
 }
 
 impl Journal {
     pub fn read(path: &Path) -> Result<Journal> {
-        let read = || match fs::read(path)? {
-            // The NULs that a power cut leaves would make a short journal look like UTF-16.
-            bytes if bytes.starts_with(b"{\"") => Journal::parse(&String::from_utf8_lossy(&bytes)),
-            bytes => Journal::parse(&text::decode(&bytes)),
-        };
+        Journal::read_noting(path, |_| {})
+    }
+
+    /// `note` gets each record's line as written, which may hold keys of a later version.
+    pub fn read_noting(path: &Path, note: impl FnMut(&str)) -> Result<Journal> {
+        let read = || Journal::decode(BufReader::new(File::open(path)?), note);
         read().with_context(|| path.display().to_string())
+    }
+
+    pub fn from_reader(reader: impl BufRead) -> Result<Journal> {
+        Journal::decode(reader, |_| {})
+    }
+
+    fn decode(mut reader: impl BufRead, note: impl FnMut(&str)) -> Result<Journal> {
+        if is_as_written(reader.fill_buf()?) {
+            return Journal::parse(reader, note);
+        }
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes)?;
+        Journal::parse(text::decode(&bytes).as_bytes(), note)
     }
 
     /// A last line that was cut short is dropped. So, in a journal without its end, is what a power cut
     /// turned into NULs. Any other damage is an error.
-    pub fn parse(text: &str) -> Result<Journal> {
-        let (mut entries, mut hole) = (Vec::new(), None);
-        let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).peekable();
+    fn parse(utf8: impl BufRead, mut note: impl FnMut(&str)) -> Result<Journal> {
+        let (mut records, mut hole) = (Vec::new(), None);
+        let is_blank =
+            |line: &io::Result<Vec<u8>>| line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty());
+        let mut lines = utf8.split(b'\n').zip(1..).filter(|(line, _)| !is_blank(line)).peekable();
         while let Some((line, number)) = lines.next() {
+            let line = line?;
+            let line = String::from_utf8_lossy(line.trim_ascii_end());
             if line.contains('\0') && lines.peek().is_some() {
                 hole = Some(number);
             }
             let kept = line.trim_matches('\0');
             match serde_json::from_str(kept) {
-                Ok(record) => entries.push((record, kept.to_string())),
-                Err(_) if entries.is_empty() => break,
+                Ok(record) => {
+                    records.push(record);
+                    note(kept);
+                }
+                Err(_) if records.is_empty() => break,
                 Err(_) if line.contains('\0') => {}
                 Err(error) if lines.peek().is_none() && !error.is_data() => break,
                 Err(error) => bail!("line {number} is damaged: {error}"),
             }
         }
-        let Some((Record::Environment(Environment { format, .. }), _)) = entries.first() else {
+        let Some(Record::Environment(Environment { format, .. })) = records.first() else {
             bail!("this is not a journal: one starts with an `environment` record, as --out writes it");
         };
         ensure!(*format <= FORMAT, "journal format {format} needs a newer convprobe");
-        let journal = Journal { entries };
+        let journal = Journal { records };
         if let (Some(number), Some(_)) = (hole, journal.end()) {
             bail!("line {number} is damaged: it holds NUL bytes");
         }
         Ok(journal)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
-        self.entries.iter().map(|(record, _)| record)
-    }
-
     pub fn end(&self) -> Option<&End> {
-        match self.entries.last() {
-            Some((Record::End(end), _)) => Some(end),
+        match self.records.last() {
+            Some(Record::End(end)) => Some(end),
             _ => None,
         }
     }
@@ -75,16 +110,8 @@ impl Writer {
     /// Fails now if `out` cannot be written, but leaves what it holds until `start`.
     pub fn open(out: Option<&Path>, to_stdout: bool) -> Result<Writer> {
         let open = |path: &Path| {
-            if path.is_file() {
-                let first = BufReader::new(File::open(path)?.take(4096))
-                    .split(b'\n')
-                    .next()
-                    .transpose()?
-                    .unwrap_or_default();
-                let replaceable =
-                    path.metadata()?.len() == 0 || first.starts_with(br#"{"type":"environment""#);
-                ensure!(replaceable, "it exists and is not a journal; choose another name");
-            }
+            let is_replaceable = !path.is_file() || path.metadata()?.len() == 0 || holds_a_journal(path);
+            ensure!(is_replaceable, "it exists and is not a journal; choose another name");
             Ok((path.to_path_buf(), File::options().create(true).append(true).open(path)?))
         };
         let file =
@@ -150,12 +177,11 @@ mod tests {
 
     #[test]
     fn later_types_and_a_torn_last_line_are_passed_over() {
-        let journal = Journal::parse(&format!(
-            "{HEAD}\n{}\n{}",
-            r#"{"type":"weather","rain":true}"#, r#"{"type":"end","ex"#
-        ))
+        let journal = Journal::from_reader(
+            [HEAD, r#"{"type":"weather","rain":true}"#, r#"{"type":"end","ex"#].join("\n").as_bytes(),
+        )
         .unwrap();
-        assert_eq!(journal.entries.len(), 2);
+        assert_eq!(journal.records.len(), 2);
         assert!(journal.end().is_none());
     }
 
@@ -165,8 +191,8 @@ mod tests {
         let nuls = "\0".repeat(4096);
         let count = |text: String| {
             let file = tempfile::NamedTempFile::new().unwrap();
-            fs::write(&file, text).unwrap();
-            Journal::read(file.path()).ok().map(|journal| journal.entries.len())
+            std::fs::write(&file, text).unwrap();
+            Journal::read(file.path()).ok().map(|journal| journal.records.len())
         };
         assert_eq!(count(format!("{HEAD}\n{nuls}")), Some(1));
         assert_eq!(count(format!("{HEAD}\n{start}{nuls}")), Some(2));
@@ -176,7 +202,7 @@ mod tests {
 
     #[test]
     fn damage_and_other_files_are_named() {
-        let error = |text: &str| Journal::parse(text).err().unwrap().to_string();
+        let error = |text: &str| Journal::from_reader(text.as_bytes()).err().unwrap().to_string();
         assert!(error(&format!("{HEAD}\n{{\"ty\n{HEAD}")).starts_with("line 2 is damaged"));
         assert!(error(r#"{"input":[1,1,1]}"#).contains("not a journal"));
         assert!(error(&HEAD.replace("\"format\":1", "\"format\":2")).contains("newer convprobe"));

@@ -31,8 +31,8 @@ fn journals_keep_every_record_and_key() {
     for entry in fs::read_dir(Path::new(FIXTURES).join("journals")).unwrap() {
         let path = entry.unwrap().path();
         let (text, journal) = (fs::read_to_string(&path).unwrap(), Journal::read(&path).unwrap());
-        assert_eq!(journal.records().count(), text.lines().count());
-        for (line, record) in text.lines().zip(journal.records()) {
+        assert_eq!(journal.records.len(), text.lines().count());
+        for (line, record) in text.lines().zip(journal.records.iter()) {
             let stored: Value = serde_json::from_str(line).unwrap();
             let written_again = serde_json::from_str(&serde_json::to_string(record).unwrap()).unwrap();
             assert_kept(&stored, &written_again, &format!("{} {}", path.display(), stored["type"]));

@@ -18,12 +18,15 @@ pub use conclusions::{
     Verdict,
 };
 pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
-pub use file::{Journal, Writer};
+pub use file::{Journal, Writer, holds_a_journal, starts_a_journal};
 pub use hunts::{Coverage, Draw, Origin};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
 pub use searches::{ReleaseChange, ReleaseResult, ReleaseSearch};
 pub use stress::{Condition, Health, Incident, Nature, Readings, Telemetry};
-pub use trial::{Api, Attempt, Check, Measured, MemoryUse, Mismatch, Outcome, Step, Trial, engine_number};
+pub use trial::{
+    Api, Attempt, BYPASSED, Check, Measured, MemoryUse, Mismatch, OVERWROTE, Outcome, Step, Trial,
+    engine_number,
+};
 
 use crate::case::Pass;
 

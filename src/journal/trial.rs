@@ -7,6 +7,10 @@ use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::text::named_enum;
 
+/// Words in an attempt's message or notes that later judgements look for. Old journals hold them too.
+pub const OVERWROTE: &str = "it overwrote";
+pub const BYPASSED: &str = "PyTorch would not use cuDNN";
+
 named_enum! {
     /// Ordered from the most harmless to the worst.
     Outcome {

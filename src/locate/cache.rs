@@ -8,7 +8,7 @@
 //! ```
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,17 +23,13 @@ use super::release::{Release, Version, Wanted, oldest_driver};
 use super::{library_below, matching};
 use crate::device::cuda::nvml;
 use crate::stop::{self, Deadline, Stop};
-use crate::text::printable;
+use crate::terminal::tell;
 
 pub struct Cache {
     root: PathBuf,
     /// The driver's major version.
     driver: Option<u32>,
     deadline: Deadline,
-}
-
-fn note(message: &str) {
-    let _ = writeln!(io::stderr(), "note: {}", printable(message));
 }
 
 /// cuDNN loads these late, and aborts without cuBLASLt. From CUDA 13 on their names have no suffix.
@@ -62,8 +58,11 @@ impl Cache {
     }
 
     fn library(&self, release: &Release) -> Option<PathBuf> {
-        let has_companions = self.build_folder(release.cuda).join("shared").is_dir();
-        library_below(&self.folder(release), &["nvidia/cudnn/lib"]).filter(|_| has_companions)
+        library_below(&self.folder(release), &["nvidia/cudnn/lib"]).filter(|_| self.has_companions(release))
+    }
+
+    fn has_companions(&self, release: &Release) -> bool {
+        matching(&self.build_folder(release.cuda), "shared/nvidia/*/lib/libcublasLt.so*").next().is_some()
     }
 
     fn fetched(&self, cuda: u32) -> Vec<Release> {
@@ -96,9 +95,10 @@ impl Cache {
         let mut offered: Vec<Release> = wanted.builds().flat_map(|cuda| self.fetched(cuda)).collect();
         match self.ask_pip(wanted) {
             Ok(listed) => offered.extend(listed),
-            Err(error) if self.deadline.check().is_ok() && !wanted.among(&offered, None).is_empty() => {
-                note(&format!("only the releases in {} are considered: {error:#}", self.root.display()))
-            }
+            Err(error) if self.deadline.check().is_ok() && !wanted.among(&offered, None).is_empty() => tell(
+                "note",
+                &format!("only the releases in {} are considered: {error:#}", self.root.display()),
+            ),
             Err(error) => return Err(error),
         }
         Ok(offered)
@@ -184,7 +184,9 @@ impl Cache {
         // Whoever left these behind no longer holds the lock.
         let _ = fs::remove_dir_all(self.root.join("partial"));
         let (pip, shared) = (Pip::find(self.deadline)?, builds.join("shared"));
-        if !shared.is_dir() {
+        // A scratch disk's purge can leave a folder without its files.
+        if !self.has_companions(release) {
+            let _ = fs::remove_dir_all(&shared);
             self.unpack(&pip, &companions(release.cuda), &shared, |_| Ok(()))?;
         }
         if self.library(release).is_some() {
@@ -192,7 +194,6 @@ impl Cache {
         }
         let (wheel, folder) =
             (format!("nvidia-cudnn-cu{}=={}", release.cuda, release.version), self.folder(release));
-        // A scratch disk's purge can leave a folder without its files.
         let _ = fs::remove_dir_all(&folder);
         self.unpack(&pip, &[wheel], &folder, |draft| {
             ensure!(
@@ -216,7 +217,7 @@ impl Cache {
         to: &Path,
         finish: impl Fn(&Path) -> Result<()>,
     ) -> Result<()> {
-        note(&format!("fetching {} into {}", wheels.join(" and "), to.display()));
+        tell("note", &format!("fetching {} into {}", wheels.join(" and "), to.display()));
         let partial = self.root.join("partial");
         fs::create_dir_all(&partial)?;
         let scratch = tempfile::tempdir_in(partial)?;
@@ -239,7 +240,7 @@ impl Cache {
                 Err(error) => bail!("its file system cannot lock files: {error}"),
             }
             if !std::mem::replace(&mut has_waited, true) {
-                note("waiting for another convprobe to finish fetching");
+                tell("note", "waiting for another convprobe to finish fetching");
             }
             thread::sleep(Duration::from_millis(100));
         }

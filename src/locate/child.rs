@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::process::describe_exit;
 use crate::stop::Deadline;
-use crate::supervisor::describe_exit;
 
 const POLL: Duration = Duration::from_millis(5);
 const KEPT_LINES: usize = 3;

@@ -98,11 +98,19 @@ fn environment_of(program: &Path) -> Option<PathBuf> {
 
 fn python_environments() -> Vec<PathBuf> {
     let activated = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);
-    let path = env::var_os("PATH").unwrap_or_default();
-    let python = env::split_paths(&path).map(|folder| folder.join("python3")).find(|python| python.is_file());
-    let programs = [env::current_exe().ok(), python].into_iter().flatten();
+    let programs = [env::current_exe().ok(), python()].into_iter().flatten();
+    let (own, shared): (Vec<_>, Vec<_>) = programs
+        .filter_map(|program| environment_of(&program))
+        .partition(|root| root.join("pyvenv.cfg").exists());
+    // Outside a virtual environment, Python looks in the user's folder first.
     let user = env::home_dir().map(|home| home.join(".local"));
-    activated.chain(programs.filter_map(|program| environment_of(&program))).chain(user).collect()
+    activated.chain(own).chain(user).chain(shared).collect()
+}
+
+fn python() -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join("python3"))
+        .find(|python| python.is_file())
 }
 
 fn matching(root: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<> {
@@ -111,8 +119,15 @@ fn matching(root: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<>
 }
 
 fn libraries_below(root: &Path, places: &[&str]) -> Vec<PathBuf> {
-    let folders = places.iter().flat_map(|place| matching(root, place));
+    let mut folders: Vec<PathBuf> = places.iter().flat_map(|place| matching(root, place)).collect();
+    // `~/.local` has a folder for each version of Python that was ever used.
+    if root.ends_with(".local")
+        && let Some(python) = python().and_then(|python| python.canonicalize().ok())
+    {
+        folders.sort_by_key(|folder| !folder.iter().any(|name| Some(name) == python.file_name()));
+    }
     folders
+        .into_iter()
         .flat_map(|folder| NAMES.map(|name| folder.join(name)))
         .filter(|library| library.is_file())
         .collect()
@@ -131,18 +146,6 @@ pub fn library_path(cudnn: &Path) -> Option<OsString> {
     let inherited = env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
     let inherited = inherited.iter().flat_map(env::split_paths);
     env::join_paths([folder.to_path_buf()].into_iter().chain(siblings).chain(inherited)).ok()
-}
-
-/// The files of cuDNN, and of the libraries that it loads, now mapped into this process.
-pub fn mapped_libraries() -> Vec<String> {
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let paths = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
-    let wanted =
-        |path: &&str| ["/libcudnn", "/libcublas", "/libnvrtc"].iter().any(|name| path.contains(name));
-    let mut files: Vec<String> = paths.filter(wanted).map(String::from).collect();
-    files.sort();
-    files.dedup();
-    files
 }
 
 #[cfg(test)]

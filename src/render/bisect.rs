@@ -4,10 +4,11 @@ use serde_json::Value;
 
 use super::sweep::{footnote, heading};
 use super::view::SearchView;
-use super::{bold, painted, words};
+use super::{bold, painted};
 use crate::case::axis::Axis;
 use crate::journal::{Boundary, Outcome};
 use crate::text::printable;
+use crate::words;
 
 fn line(label: &str, text: &str) -> String {
     format!("  {label:<12} {text}\n")

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{bold, run, table};
 use crate::capture::Recording;
 use crate::journal::{Outcome, Platform, Trial};
-use crate::supervisor::describe_exit;
+use crate::process::describe_exit;
 use crate::text::{counted, printable};
 
 const CASES_SHOWN: usize = 10;

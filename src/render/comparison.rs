@@ -1,9 +1,9 @@
 //! The result of `compare`.
 
 use super::sheet::{Entry, Sheet};
-use super::words;
 use crate::journal::{Change, ChangeKind, Comparison, Difference, Reach};
 use crate::text::counted;
+use crate::words;
 
 pub fn show(comparison: &Comparison, changes: &[Change], verbose: bool) -> String {
     sheet(comparison, changes, verbose).for_terminal()

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::sheet::{Entry, Sheet};
-use super::words;
 use crate::journal::Finding;
 use crate::text::counted;
+use crate::words;
 
 pub fn show(findings: &[Finding]) -> String {
     sheet(findings, false).for_terminal()

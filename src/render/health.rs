@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::sheet::{Entry, Sheet};
-use super::words;
 use crate::journal::{Condition, Health, Incident, Nature, Outcome, Readings, Telemetry};
 use crate::text::counted;
+use crate::words;
 
 /// For each GPU.
 const MAX_INCIDENTS: usize = 5;

@@ -6,7 +6,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::outline::{Outline, Section};
 use super::view::SearchView;
-use super::{comparison, findings, health, hunt, nodes, run, verdict, words};
+use super::{comparison, findings, health, hunt, nodes, run, verdict};
 use crate::case::Pass;
 use crate::diagnose::nodes::{Standing, Survey};
 use crate::journal::{
@@ -14,6 +14,7 @@ use crate::journal::{
     Trial, Verdict,
 };
 use crate::text::{counted, printable};
+use crate::words;
 
 /// Of one test.
 const MAX_FAILURES: usize = 50;
@@ -119,6 +120,10 @@ fn tests(section: &Section) -> Vec<TestCase> {
                 .flat_map(|trials| Pass::ALL.iter().filter_map(|&pass| of_pass(trials, pass))),
         );
     }
+    let problems = section.problems.iter();
+    tests.extend(
+        problems.map(|one| test("doctor", &one.topic, Status::Failed, &one.text, &printable(&one.remedy))),
+    );
     if tests.is_empty() {
         tests.push(test("journal", "results", Status::Skipped, words::NO_RESULTS, ""));
     }

@@ -21,7 +21,6 @@ pub mod sweep;
 pub mod verdict;
 pub mod versions;
 pub mod view;
-pub mod words;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};

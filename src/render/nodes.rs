@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::sheet::{Entry, Sheet};
-use super::{findings, hunt, words};
+use super::{findings, hunt};
 use crate::diagnose::nodes::{Failure, Group, Member, Pace, Split, Standing, Survey, grouped};
 use crate::journal::{Coverage, Finding, Outcome};
 use crate::text::counted;
+use crate::words;
 
 /// In one part and in one list, unless everything is asked for.
 const MAX_ENTRIES: usize = 12;

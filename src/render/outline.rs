@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::journal::checkup::{Problem, Severity};
 use crate::journal::{
     Boundary, Change, Comparison, Coordinates, Coverage, DeviceKind, End, Environment, Finding, Health,
     Incident, Journal, Record, SearchKind, Telemetry, Trial, Verdict,
 };
 use crate::render::sheet::Sheet;
 use crate::render::view::SearchView;
-use crate::render::{comparison, doctor, findings, health, hunt, verdict, versions, words};
+use crate::render::{comparison, doctor, findings, health, hunt, verdict, versions};
+use crate::words;
 
 /// Beyond any search, and small enough that laying out an axis never overflows.
 const MAX_VALUE: u64 = 1 << 62;
@@ -48,6 +50,8 @@ pub struct Section<'a> {
     pub incidents: Vec<Incident>,
     /// The readings of each GPU. None is empty.
     pub telemetry: Vec<Vec<&'a Telemetry>>,
+    /// What `doctor` found wrong.
+    pub problems: Vec<&'a Problem>,
     /// What `doctor` or a bisection of releases concluded, as the terminal showed it.
     pub printed: Vec<String>,
     /// The journal has no end, or its command stopped early.
@@ -56,7 +60,7 @@ pub struct Section<'a> {
 
 impl<'a> Outline<'a> {
     pub fn new(name: String, journal: &'a Journal) -> Result<Outline<'a>> {
-        let records: Vec<&Record> = journal.records().collect();
+        let records: Vec<&Record> = journal.records.iter().collect();
         let devices = records.chunk_by(|_, next| !matches!(next, Record::Environment(_)));
         let notice = Notice::of(journal);
         let sections =
@@ -74,14 +78,16 @@ impl Notice {
                 "The run did not end: it is still going, or was killed, or the machine went down.".into(),
             ),
         };
-        let starts = journal.records().filter_map(|record| match record {
+        let mut starts = journal.records.iter().filter_map(|record| match record {
             Record::Start(start) => Some(words::start(start)),
             Record::Draw(draw) => Some(words::case(&draw.case)),
             _ => None,
         });
-        let last_readings =
-            by_gpu(journal.records()).iter().filter_map(|samples| health::last_readings(samples)).collect();
-        Some(Notice { title, reason, last_start: starts.last(), last_readings })
+        let last_readings = by_gpu(journal.records.iter())
+            .iter()
+            .filter_map(|samples| health::last_readings(samples))
+            .collect();
+        Some(Notice { title, reason, last_start: starts.next_back(), last_readings })
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -101,7 +107,7 @@ impl<'a> Section<'a> {
         };
         let (mut cases, mut places) = (Vec::<Vec<&Trial>>::new(), HashMap::new());
         let (mut verdicts, mut comparisons, mut found) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut coverage, mut printed) = (None, Vec::new());
+        let (mut coverage, mut problems, mut printed) = (None, Vec::new(), Vec::new());
         let (mut healths, mut incidents) = (Vec::new(), Vec::new());
         for record in records {
             match record {
@@ -121,7 +127,10 @@ impl<'a> Section<'a> {
                 Record::Coverage(latest) => coverage = Some(latest),
                 Record::Health(health) => healths.push(health.clone()),
                 Record::Incident(incident) => incidents.push(incident.clone()),
-                Record::Checkup(checkup) => printed.push(doctor::show(checkup)),
+                Record::Checkup(checkup) => {
+                    problems.extend(checkup.problems.iter().filter(|one| one.severity == Severity::Problem));
+                    printed.push(doctor::show(checkup));
+                }
                 Record::Boundary(edge) if edge.over_releases.is_some() => printed.push(versions::show(edge)),
                 _ => {}
             }
@@ -145,6 +154,7 @@ impl<'a> Section<'a> {
             healths,
             incidents,
             telemetry: by_gpu(records.iter().copied()),
+            problems,
             printed,
             is_partial,
         })

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::painted;
 use super::view::{Ruler, SearchView};
 use crate::journal::Outcome;
+use crate::terminal;
 
 const MAX_COLUMNS: usize = 64;
 const MAX_ROWS: u64 = 20;
@@ -65,10 +66,7 @@ pub fn draw(view: &SearchView) -> String {
         up.as_ref().map_or(String::new(), |up| up.axis.show(up.value_at(position)))
     };
     let margin = (0..rows).map(|row| label(row).len()).max().unwrap_or(0) + 2;
-    let room =
-        rustix::termios::tcgetwinsize(std::io::stdout()).map_or(usize::MAX, |size| usize::from(size.ws_col));
-    let columns =
-        if room == 0 { MAX_COLUMNS } else { room.saturating_sub(margin + 3).clamp(16, MAX_COLUMNS) };
+    let columns = terminal::width(MAX_COLUMNS + margin + 3).saturating_sub(margin + 3).max(16);
     let mut text = up.as_ref().map_or(String::new(), |up| format!("  {}\n", up.axis));
     let mut seen = BTreeSet::new();
     for row in (0..rows).rev() {

@@ -1,17 +1,19 @@
 //! The result of `run`, for a terminal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{bold, painted, table, words};
+use super::{bold, painted, table};
 use crate::case::{Case, Pass};
-use crate::journal::{Attempt, Check, Class, Outcome, Trial};
+use crate::journal::{Attempt, Check, Class, Outcome, Trial, engine_number};
 use crate::text::{bytes, counted, printable};
+use crate::words;
 
 /// More engines than this in a pass are summed up unless all are asked for.
 const FEW: usize = 8;
 
 /// One case's table: every engine, or PyTorch's choice, the fastest and the failures.
-pub fn case(case: &Case, trials: &[Trial], verbose: bool) -> String {
+pub fn case(case: &Case, trials: &[&Trial], verbose: bool) -> String {
     let mut rows = Vec::new();
     for pass in Pass::ALL {
         let attempts: Vec<&Attempt> =
@@ -89,11 +91,32 @@ fn tally(attempts: &[&Attempt]) -> String {
     counts.collect::<Vec<_>>().join(", ")
 }
 
+/// The first failure, which stands for its engine's other configurations unless all are asked for.
+fn failures(trials: &[&Trial], verbose: bool) -> String {
+    let (mut groups, mut places) = (Vec::<(&Trial, usize)>::new(), HashMap::new());
+    for &trial in trials.iter().filter(|trial| trial.attempt.is_failure()) {
+        let Attempt { pass, engine, outcome, status, .. } = &trial.attempt;
+        let engine = engine.as_deref().map(|tag| if verbose { tag } else { engine_number(tag) });
+        match places.entry((&trial.case.id, pass, engine, outcome, status)) {
+            Entry::Vacant(place) => {
+                place.insert(groups.len());
+                groups.push((trial, 0));
+            }
+            Entry::Occupied(place) => groups[*place.get()].1 += 1,
+        }
+    }
+    let show = |(trial, others)| match others {
+        0 => failure(trial),
+        _ => failure(trial) + &format!("  and {} alike (see --verbose)\n", counted(others, "other trial")),
+    };
+    groups.into_iter().map(show).collect()
+}
+
 /// The totals, then each failure with the line that repeats it.
-pub fn closing(cases: usize, trials: &[Trial]) -> String {
+pub fn closing(cases: usize, trials: &[&Trial], verbose: bool) -> String {
     let counting: Vec<&Attempt> =
         trials.iter().map(|trial| &trial.attempt).filter(|attempt| !attempt.swallowed).collect();
-    let failures: String = trials.iter().filter(|trial| trial.attempt.is_failure()).map(failure).collect();
+    let failures = failures(trials, verbose);
     format!(
         "\n{}, {}: {}\n{failures}",
         counted(cases, "case"),

@@ -1,10 +1,9 @@
 //! A conclusion in words, before it is laid out for a terminal, a page or markdown. It holds
 //! users' text as it is; each layout escapes it.
 
-use textwrap::{Options, WordSplitter};
-
 use super::{bold, painted};
 use crate::journal::Outcome;
+use crate::terminal;
 use crate::text::printable;
 
 const WIDTH: usize = 100;
@@ -48,7 +47,7 @@ impl Entry {
         let is_bullet = label_width == 0 && !self.lines.is_empty();
         let label = if is_bullet { "-".into() } else { printable(&self.label) };
         let column = if label_width == 0 { 2 * usize::from(is_bullet) } else { label_width + 2 };
-        let prose = self.lines.iter().flat_map(|line| wrap(line, WIDTH.saturating_sub(column + 2), "  "));
+        let prose = self.lines.iter().flat_map(|line| wrap(line, column + 2));
         let lines: Vec<String> = prose.chain(self.commands.iter().map(|line| printable(line))).collect();
         let gap = " ".repeat(column.saturating_sub(label.chars().count()));
         let label = self.tone.map_or(label.clone(), |tone| painted(tone, &label));
@@ -65,7 +64,7 @@ impl Sheet {
     }
 
     pub fn for_terminal(&self) -> String {
-        let paragraph = |text: &String| wrap(text, WIDTH, "  ").join("\n") + "\n";
+        let paragraph = |text: &String| wrap(text, 0).join("\n") + "\n";
         let mut text = format!("\n{}\n", bold(&self.title));
         text.extend(self.lead.iter().map(paragraph));
         for Part { heading, entries } in &self.parts {
@@ -78,29 +77,8 @@ impl Sheet {
     }
 }
 
-/// The parts of a text, and whether each stood between backticks. Stray backticks are plain text.
-pub fn spans(text: &str) -> Vec<(&str, bool)> {
-    if text.contains("``") || text.matches('`').count() % 2 == 1 {
-        return vec![(text, false)];
-    }
-    text.split('`').zip([false, true].into_iter().cycle()).collect()
-}
-
-/// Breaks at spaces only, and not between backticks, so that what users copy stays whole.
-fn wrap(text: &str, width: usize, hanging: &str) -> Vec<String> {
-    // `printable` leaves no control character, so this one is free to stand for a space.
-    const GLUE: &str = "\0";
-    let text = printable(text);
-    let glue = |(span, is_code): (&str, bool)| match is_code {
-        true => format!("`{}`", span.replace(' ', GLUE)),
-        false => span.into(),
-    };
-    let glued: String = spans(&text).into_iter().map(glue).collect();
-    let options = Options::new(width)
-        .subsequent_indent(hanging)
-        .break_words(false)
-        .word_splitter(WordSplitter::NoHyphenation);
-    textwrap::wrap(&glued, options).iter().map(|line| line.replace(GLUE, " ")).collect()
+fn wrap(text: &str, margin: usize) -> Vec<String> {
+    terminal::wrap(&printable(text), terminal::width(WIDTH).saturating_sub(margin), "  ")
 }
 
 #[cfg(test)]

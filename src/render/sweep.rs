@@ -1,11 +1,12 @@
 //! The result of `sweep`, for a terminal.
 
 use super::view::SearchView;
-use super::{bold, painted, picture, table, words};
+use super::{bold, painted, picture, table};
 use crate::case::Pass;
 use crate::case::axis::Axis;
 use crate::journal::{Outcome, Region};
 use crate::text::{counted, printable};
+use crate::words;
 
 const MAX_ROWS: usize = 40;
 const MAX_ENGINE_CHANGES: usize = 10;
@@ -38,7 +39,8 @@ fn outcomes(view: &SearchView, verbose: bool) -> String {
     let mut rows: Vec<Vec<String>> =
         view.stretches().iter().filter(|stretch| view.is_listed(stretch)).map(row).collect();
     let more = if verbose { 0 } else { rows.drain(rows.len().min(MAX_ROWS)..).count() };
-    let header: Vec<&str> = axes.iter().rev().map(|axis| axis.name()).chain(["runs", "outcome"]).collect();
+    let names: Vec<String> = axes.iter().rev().map(Axis::to_string).collect();
+    let header: Vec<&str> = names.iter().map(String::as_str).chain(["runs", "outcome"]).collect();
     table(&header, &[axes.len()], rows)
         + &if more > 0 { format!("  and {more} more (see --verbose)\n") } else { String::new() }
 }

@@ -1,9 +1,9 @@
 //! The result of `replay`.
 
 use super::sheet::{Entry, Sheet};
-use super::words;
 use crate::journal::{Cause, Fix, Outcome, Reproduced, Verdict};
 use crate::text::bytes;
+use crate::words;
 
 pub fn show(verdict: &Verdict) -> String {
     sheet(verdict, false).for_terminal()

@@ -1,18 +1,24 @@
 //! One search's records, gathered for drawing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::words;
 use crate::case::axis::Axis;
-use crate::journal::{Boundary, Coordinates, MemoryUse, Point, Record, Region, Search};
+use crate::journal::{Boundary, Coordinates, MemoryUse, Outcome, Point, Record, Region, Search};
+use crate::words;
 
 pub struct SearchView<'a> {
     pub search: &'a Search,
     pub points: Vec<&'a Point>,
     pub regions: Vec<&'a Region>,
     pub boundaries: Vec<&'a Boundary>,
+}
+
+/// A fresh process overrules a used one, but only about memory. Among equals, the worst stands.
+fn credit(point: &Point) -> (bool, bool, Outcome) {
+    let outcome = point.class.outcome;
+    (matches!(outcome, Outcome::Timeout | Outcome::Fault | Outcome::Wrong), point.fresh, outcome)
 }
 
 impl<'a> SearchView<'a> {
@@ -46,10 +52,26 @@ impl<'a> SearchView<'a> {
         views
     }
 
-    /// The run at a value of the first axis: the last one, which is the one that was believed.
+    /// The run that counts at each place.
+    pub fn believed(&self) -> Vec<&'a Point> {
+        let mut places: BTreeMap<Vec<Option<u64>>, &Point> = BTreeMap::new();
+        for &point in &self.points {
+            let place =
+                self.search.axes.iter().rev().map(|axis| axis.read_json(point.at.get(axis)?)).collect();
+            let kept = places.entry(place).or_insert(point);
+            *kept = std::cmp::max_by_key(*kept, point, |point| credit(point));
+        }
+        places.into_values().collect()
+    }
+
+    /// The run that counts at a value of the first axis.
     pub fn point_at(&self, value: &Value) -> Option<&'a Point> {
         let axis = self.search.axes.first()?;
-        self.points.iter().rfind(|point| point.at.get(axis) == Some(value)).copied()
+        self.points
+            .iter()
+            .copied()
+            .filter(|point| point.at.get(axis) == Some(value))
+            .max_by_key(|point| credit(point))
     }
 
     /// What was on the device at a value of the first axis, if the run there got as far as a tensor.

@@ -1,13 +1,13 @@
 //! Where records go: the journal, the progress bar, and memory for the closing summary.
 
-use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::journal::{Coverage, Environment, Finding, Journal, Outcome, Ran, Record, Trial, Writer};
-use crate::{render, text};
+use crate::{terminal, text, words};
 
 /// What `--resume` takes from an unfinished journal: each finished point, and nothing that was
 /// concluded from them.
@@ -23,10 +23,12 @@ pub struct Earlier {
 }
 
 impl Earlier {
-    pub fn from(journal: Journal) -> Earlier {
+    pub fn read(path: &Path) -> Result<Earlier> {
+        let mut written = Vec::new();
+        let journal = Journal::read_noting(path, |line| written.push(line.to_string()))?;
         let mut earlier = Earlier::default();
         let (mut trials, mut lines) = (Vec::new(), Vec::new());
-        for (record, line) in journal.entries {
+        for (record, line) in journal.records.into_iter().zip(written) {
             match record {
                 Record::Region(_)
                 | Record::Boundary(_)
@@ -59,7 +61,7 @@ impl Earlier {
             }
             earlier.lines.extend(lines.drain(..).chain([line]));
         }
-        earlier
+        Ok(earlier)
     }
 }
 
@@ -108,7 +110,7 @@ impl Log {
             false => self.writer.write(&record)?,
         }
         match &record {
-            Record::Start(start) => self.bar.set_message(text::printable(&render::words::start(start))),
+            Record::Start(start) => self.bar.set_message(text::printable(&words::start(start))),
             Record::Environment(environment) => self.environment = Some(environment.clone()),
             Record::Trial(_)
             | Record::Telemetry(_)
@@ -143,7 +145,7 @@ impl Log {
     /// Prints for a person, unless JSON was asked for.
     pub fn show(&self, text: &str) -> Result<()> {
         if !self.json && !self.quiet {
-            self.bar.suspend(|| anstream::stdout().write_all(text.as_bytes()))?;
+            self.bar.suspend(|| terminal::print(text))?;
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ pub mod suspects;
 use anyhow::Result;
 
 pub use log::{Earlier, Log};
-pub use repro::{Repro, command_line};
+pub use repro::Repro;
 
 use crate::case::Case;
 use crate::case::axis::Limits;

@@ -10,25 +10,24 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{
-    Pid, Signal, kill_process_group, set_parent_process_death_signal, test_kill_process_group,
-};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::probe::{coordinates, place_of};
-use super::{Runner, command_line, searches};
+use super::{Runner, searches};
 use crate::case::axis::{Axis, Limits};
 use crate::diagnose::output;
 use crate::journal::{Class, Outcome, Point, Record, SearchKind, Start};
+use crate::process::{self, describe_exit};
 use crate::search::bisect::Strategy;
 use crate::search::scale::Scale;
 use crate::search::{Place, Probe, Sample};
+use crate::shell::command_line;
 use crate::stop::Stop;
-use crate::supervisor::describe_exit;
 use crate::text;
 
 const POLL: Duration = Duration::from_millis(10);
-/// A launcher needs a moment to pass SIGTERM on to workers that left its group.
-const GRACE: Duration = Duration::from_secs(5);
+/// The variable that marks a trial's processes, wherever they go.
+const MARKER: &str = "CONVPROBE_TRIAL_OF";
 const OUTPUT_READ: u64 = 1 << 20;
 const LINES_SHOWN: usize = 15;
 
@@ -77,17 +76,8 @@ struct Group(Child);
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let group = Pid::from_child(&self.0);
-        for signal in [Signal::TERM, Signal::KILL] {
-            let _ = kill_process_group(group, signal);
-            let start = Instant::now();
-            while start.elapsed() < GRACE
-                && self.0.try_wait().is_ok()
-                && test_kill_process_group(group).is_ok()
-            {
-                sleep(POLL);
-            }
-        }
+        let marker = format!("{MARKER}={}", std::process::id());
+        let _ = process::stop(&mut self.0, marker.as_ref(), || sleep(POLL));
     }
 }
 
@@ -132,6 +122,7 @@ impl ProgramProbe<'_, '_> {
         command
             .args(["tethered", "--"])
             .args(words)
+            .env(MARKER, std::process::id().to_string())
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output)

@@ -14,6 +14,7 @@ use crate::diagnose::signs::Account;
 use crate::diagnose::verdict::leads_with_memory;
 use crate::diagnose::verdict::runs::{Runs, Tried};
 use crate::journal::{Api, Coordinates, DeviceKind, Ran};
+use crate::shell::command_line;
 use crate::stop;
 use crate::text::{self, MIB};
 use crate::torch::{dispatch, errata};
@@ -51,7 +52,7 @@ impl Replay<'_, '_> {
     fn apis(&self, case: &Case) -> Vec<Api> {
         let reported = case.report.as_ref().and_then(|report| report.api.as_ref()?.parse().ok());
         let by_version = self.account.pytorch.filter(|&(major, _)| major < 2).map(|_| Api::Legacy);
-        let platform = self.runner.supervisor.crew.platform.for_torch();
+        let platform = dispatch::Platform::of(&self.runner.supervisor.crew.platform);
         let could_run =
             platform.is_none_or(|platform| dispatch::bypass_on(Api::Legacy, case, platform).is_none());
         match reported.or(by_version).unwrap_or_default().max(self.runner.api) {
@@ -247,7 +248,7 @@ impl Replay<'_, '_> {
         let ran = self.run(&blocked.on(Engines::Torch), true)?;
         let text = format!(
             "block the failing engines: export CUDNN_ERRATA_JSON_FILE={}",
-            super::command_line([file.as_str()])
+            command_line([file.as_str()])
         );
         let remedy = Remedy { name: "blocking the engines".into(), text, price: Price::Setting, case };
         runs.tried.push(Tried { file: Some(file), ..Tried::new(remedy, ran) });

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::journal::{Api, Attempt, Outcome, Platform, Trial};
+use crate::shell::command_line;
 use crate::text;
 use crate::worker::protocol::{Engines, Guard, Job};
 
@@ -20,17 +21,6 @@ pub struct Repro {
     /// The flags that select this device and this cuDNN.
     place: Vec<String>,
     timeout: Option<Duration>,
-}
-
-/// Joins words so that a shell reads them back unchanged.
-pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    let quote = |word: &str| match word.chars().all(|c| c.is_ascii_alphanumeric() || "=_-./:,".contains(c))
-        && !word.is_empty()
-    {
-        true => word.to_string(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    };
-    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
 impl Repro {

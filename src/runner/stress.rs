@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Log, Repro};
 use crate::device::cuda::sensors::Sensors;
-use crate::diagnose::stress::History;
+use crate::diagnose::stress::{History, HostMemory};
 use crate::journal::{Coordinates, Incident, Record, Start, Telemetry};
 use crate::render;
 use crate::stop;
@@ -52,7 +52,8 @@ impl<'a> Card<'a> {
     }
 
     fn is_given_up(&self) -> bool {
-        self.history.losses.len() >= MAX_LOSSES || self.history.incidents.len() >= MAX_INCIDENTS
+        let History { losses, incidents, has_timed_out, .. } = &self.history;
+        losses.len() >= MAX_LOSSES || incidents.len() >= MAX_INCIDENTS || *has_timed_out
     }
 }
 
@@ -124,13 +125,20 @@ impl<'a> Stress<'a> {
         for &place in &places {
             self.cards[place].crew.worker()?.send(request);
         }
+        let patience =
+            if let Request::Burn(time) = request { self.timeout.saturating_add(*time) } else { self.timeout };
         let (sent, mut progress) = (Instant::now(), 0);
         for place in places {
             let round = loop {
                 self.tick_if_due()?;
                 match self.cards[place].crew.await_round(TICK / 10)? {
                     Some(round) => break round,
-                    None if sent.elapsed() > self.timeout => {
+                    None if sent.elapsed() > patience && is_load => {
+                        self.cards[place].history.has_timed_out = true;
+                        self.cards[place].crew.refresh()?;
+                        break Round::default();
+                    }
+                    None if sent.elapsed() > patience => {
                         break Round::lost("it gave no answer within --timeout".into());
                     }
                     None => {}
@@ -170,13 +178,15 @@ impl<'a> Stress<'a> {
         match round.failure {
             Some(failure) => {
                 history.losses.push((round.running, failure));
-                (history.device_bytes, history.host_bytes) = (Vec::new(), Vec::new());
+                (history.device_bytes, history.host) = (Vec::new(), Vec::new());
                 crew.refresh()?;
             }
             None if round.iterations > 0 => {
                 history.tflops.push(round.flops / round.seconds / 1e12);
                 history.device_bytes.push(crew.platform.device.memory_bytes.saturating_sub(round.free_bytes));
-                history.host_bytes.extend(round.host_bytes);
+                history
+                    .host
+                    .extend(round.host_bytes.map(|bytes| HostMemory { bytes, handles: round.handles }));
             }
             None => {}
         }
@@ -198,7 +208,7 @@ impl<'a> Stress<'a> {
                 iterations: history.verified,
                 tflops: history.tflops.last().copied(),
                 device_bytes: history.device_bytes.last().copied(),
-                host_bytes: history.host_bytes.last().copied(),
+                host_bytes: history.host.last().map(|host| host.bytes),
             };
             lines.push(render::live::line(
                 number,

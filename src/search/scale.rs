@@ -9,6 +9,9 @@ use crate::case::axis::{Axis, Limits};
 use crate::case::{Case, gcd};
 use crate::text::MIB;
 
+/// Beyond any tensor or card, with room for arithmetic.
+const MAX_VALUE: u64 = 1 << 56;
+
 /// No size axis is searched further than this.
 const HIGHEST: u64 = 1 << 40;
 
@@ -57,7 +60,7 @@ impl Over {
                 Some((from, to)) => {
                     ensure!(choices.is_none(), "{axis} takes a list, not a range");
                     let (from, to) = (axis.parse_value(from)?, axis.parse_value(to.trim_start_matches('='))?);
-                    ensure!(from.max(to) <= 1 << 56, "the range is too large");
+                    ensure!(from.max(to) <= MAX_VALUE, "the range is too large");
                     Wanted::Range(from.min(to), from.max(to))
                 }
                 None => {
@@ -65,6 +68,7 @@ impl Over {
                         values.split(',').map(|value| axis.parse_value(value)).collect::<Result<Vec<_>>>()?;
                     list.sort_unstable();
                     list.dedup();
+                    ensure!(list.iter().all(|&value| value <= MAX_VALUE), "a value is too large");
                     Wanted::List(list)
                 }
             },

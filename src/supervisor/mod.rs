@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 pub use crew::Crew;
-pub use process::describe_exit;
 
 use crate::case::{Case, Pass};
 use crate::device::Tag;
@@ -86,31 +85,19 @@ impl Supervisor {
 
     /// Goes through the engines of one pass, with a new worker after each that spoils one.
     fn run_first_pass(&mut self, mut job: Job, observe: Observer) -> Result<MemoryUse> {
-        let (mut attempts, start, budget) = (Vec::<Attempt>::new(), Instant::now(), job.budget);
+        let (mut attempts, start, budget) = (Vec::new(), Instant::now(), job.budget);
         loop {
             let done = self.exchange(&Request::Run(job.clone()), &job, &mut |progress| match progress {
                 Progress::Finished(attempt) => {
-                    let mut attempt = attempt.clone();
-                    if attempts.iter().any(|earlier| earlier.chosen || earlier.reach == Some(Reach::Default))
-                    {
-                        attempt.chosen = false;
-                        attempt.reach = attempt.reach.map(|reach| reach.max(Reach::Benchmark));
-                    }
-                    attempts.push(attempt);
+                    attempts.push(in_view_of(&attempts, attempt));
                     observe(Progress::Finished(&attempts[attempts.len() - 1]))
                 }
                 starting => observe(starting),
             })?;
-            let engines: Vec<String> = attempts.iter().filter_map(|attempt| attempt.engine.clone()).collect();
-            let engine_to_blame =
-                attempts.last().is_some_and(|last| last.engine.is_some()) && engines.len() > job.done.len();
-            if done.spoiled && engine_to_blame {
-                let culprit = engines.last().and_then(|engine| engine.parse::<Tag>().ok());
-                let operation = job.case.operation(job.case.passes[0]);
-                let is_shunned =
-                    (job.shuns_failures || job.engines == Engines::Exhaustive) && job.api == Api::Graph;
-                job.shunned.extend(culprit.filter(|_| is_shunned).map(|tag| (operation, tag.index)));
-                (job.done, job.budget) = (engines, budget.saturating_sub(start.elapsed()));
+            if done.spoiled
+                && let Some(rest) = rest_of(&job, &attempts)
+            {
+                job = Job { budget: budget.saturating_sub(start.elapsed()), ..rest };
                 continue;
             }
             if job.engines.is_every() && attempts.iter().all(|attempt| attempt.outcome < Outcome::Ok) {
@@ -172,6 +159,28 @@ impl Supervisor {
         }
         Ok(done)
     }
+}
+
+/// A new worker does not know that an earlier one has already met PyTorch's first choice.
+fn in_view_of(earlier: &[Attempt], attempt: &Attempt) -> Attempt {
+    let mut attempt = attempt.clone();
+    if earlier.iter().any(|earlier| earlier.chosen || earlier.reach == Some(Reach::Default)) {
+        attempt.chosen = false;
+        attempt.reach = attempt.reach.map(|reach| reach.max(Reach::Benchmark));
+    }
+    attempt
+}
+
+/// What a spoiled worker has left of a pass. With no new engine to blame, the next would fare no better.
+fn rest_of(job: &Job, attempts: &[Attempt]) -> Option<Job> {
+    let culprit = attempts.last()?.engine.as_ref()?;
+    let done: Vec<String> = attempts.iter().filter_map(|attempt| attempt.engine.clone()).collect();
+    let mut shunned = job.shunned.clone();
+    if (job.shuns_failures || job.engines == Engines::Exhaustive) && job.api == Api::Graph {
+        let operation = job.case.operation(job.case.passes[0]);
+        shunned.extend(culprit.parse::<Tag>().map(|tag| (operation, tag.index)));
+    }
+    (done.len() > job.done.len()).then(|| Job { done, shunned, ..job.clone() })
 }
 
 fn no_engine_left(pass: Pass, attempts: &[Attempt]) -> Attempt {

@@ -13,14 +13,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use signal_hook::consts::SIGTERM;
 
 use crate::locate;
-use crate::stop::{Deadline, Stop};
+use crate::process::describe_exit;
+use crate::stop::{self, Deadline, Stop};
 use crate::worker::protocol::{Event, Setup, Target};
 
 const POLL: Duration = Duration::from_millis(20);
 /// A process stuck in the driver can outlast even SIGKILL.
 const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(30);
+/// A scheduler's SIGTERM reaches every process of a job, in no particular order.
+const SIGNAL_LAG: Duration = Duration::from_secs(1);
 const KEPT_LINES: usize = 3;
 /// When one of these is set, the user wants to read what the libraries print.
 const LOG_VARIABLES: [&str; 2] = ["CUDNN_LOGDEST_DBG", "CUDNN_FRONTEND_LOG_FILE"];
@@ -83,8 +87,11 @@ impl Process {
                 Err(RecvTimeoutError::Timeout) if start.elapsed() >= timeout => return Ok(Err(Lost::Silent)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    // A scheduler's SIGTERM reaches every process of a job, in no particular order.
+                    // Its socket closes a moment before it has an exit status.
                     thread::sleep(POLL);
+                    if self.end().is_some_and(|status| status.signal() == Some(SIGTERM)) {
+                        stop::await_interruption(SIGNAL_LAG);
+                    }
                     return deadline.check().map(|()| Err(Lost::Died(self.obituary())));
                 }
             }
@@ -120,15 +127,6 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.end();
-    }
-}
-
-pub fn describe_exit(status: ExitStatus) -> String {
-    match status.signal() {
-        Some(signal) => {
-            format!("was killed by {}", signal_hook::low_level::signal_name(signal).unwrap_or("a signal"))
-        }
-        None => format!("exited with code {}", status.code().unwrap_or_default()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whether, and in what form, PyTorch gives a layer to cuDNN.
 
 use crate::case::{Case, Conv, Dtype, Layout, Operand, Padding, Pass};
-use crate::journal::Api;
+use crate::journal::{self, Api, BYPASSED};
 
 pub const INT_MAX: u64 = i32::MAX as u64;
 
@@ -11,6 +11,16 @@ pub struct Platform {
     pub cudnn_version: u64,
     /// The major compute capability.
     pub capability: u32,
+}
+
+impl Platform {
+    /// `None` on the CPU, where PyTorch's dispatch has no meaning.
+    pub fn of(platform: &journal::Platform) -> Option<Platform> {
+        Some(Platform {
+            cudnn_version: platform.cudnn.as_ref()?.number,
+            capability: platform.device.capability?.0,
+        })
+    }
 }
 
 /// What is assumed where no GPU is at hand.
@@ -34,7 +44,7 @@ pub fn as_dispatched(case: &Case) -> Case {
 pub fn notes(case: &Case, api: Api, platform: Platform) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(reason) = bypass_on(api, case, platform) {
-        notes.push(format!("PyTorch would not use cuDNN here ({reason}); this is cuDNN's own choice"));
+        notes.push(format!("{BYPASSED} here ({reason}); this is cuDNN's own choice"));
     }
     if as_dispatched(case).layout != case.layout {
         notes.push("PyTorch makes f64 and 1D tensors contiguous, so this runs as nchw".into());

@@ -4,25 +4,10 @@ use std::ops::Range;
 
 use super::dispatch::INT_MAX;
 use crate::case::{Case, Conv, Dtype, Operand, Pass};
-use crate::device::{Offer, Tag};
-
-/// cuDNN's math types.
-const DEFAULT_MATH: i64 = 0;
-const TENSOR_OP_MATH: i64 = 1;
-const ALLOW_CONVERSION: i64 = 2;
-const FMA_MATH: i64 = 3;
+use crate::device::algorithms::{DEFAULT_MATH, FMA_MATH, TENSOR_OP_MATH};
 
 /// The one that a deterministic run uses without a search.
 pub const DEFAULT_ALGORITHM: i64 = 1;
-
-/// The numbers of an operation's algorithms. cuDNN never implemented the weight gradient's 4.
-pub fn algorithms(operation: Pass) -> &'static [i64] {
-    match operation {
-        Pass::Fwd => &[0, 1, 2, 3, 4, 5, 6, 7],
-        Pass::Dgrad => &[0, 1, 2, 3, 4, 5],
-        Pass::Wgrad => &[0, 1, 2, 3, 5, 6],
-    }
-}
 
 /// The math type with which PyTorch asks for algorithms.
 pub fn math_type(case: &Case) -> i64 {
@@ -31,27 +16,6 @@ pub fn math_type(case: &Case) -> i64 {
         Dtype::F32 if !case.allow_tf32 => FMA_MATH,
         Dtype::F32 | Dtype::F64 => DEFAULT_MATH,
     }
-}
-
-/// An algorithm with the properties that cuDNN documents for it.
-pub fn offer(operation: Pass, algorithm: i64, math: i64) -> Offer {
-    Offer {
-        nondeterministic: matches!((operation, algorithm), (Pass::Dgrad, 0) | (Pass::Wgrad, 0 | 3)),
-        tensor_core: math != FMA_MATH,
-        down_converts: math == ALLOW_CONVERSION,
-        ..Offer::plain(Tag::algorithm(algorithm, Some(math)))
-    }
-}
-
-/// Every algorithm, with tensor cores and without.
-pub fn every_offer(conv: &Conv) -> Vec<Offer> {
-    let maths: &[i64] = match conv.dtype {
-        Dtype::F16 | Dtype::Bf16 => &[TENSOR_OP_MATH, DEFAULT_MATH],
-        Dtype::F32 => &[DEFAULT_MATH, FMA_MATH],
-        Dtype::F64 => &[DEFAULT_MATH],
-    };
-    let algorithms = algorithms(conv.operation).iter();
-    algorithms.flat_map(|&index| maths.iter().map(move |&math| offer(conv.operation, index, math))).collect()
 }
 
 /// The parts of the batch that get a call each, so that no tensor passes 32-bit indices.

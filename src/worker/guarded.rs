@@ -9,7 +9,7 @@ use super::protocol::Engines;
 use super::stage::{Stage, role};
 use crate::case::{Conv, Operand, Pass};
 use crate::device::{Buffers, Content, Failure, Offer, Side, Span, Tag, fill_until_free};
-use crate::journal::{Api, Attempt, Outcome, Reach, Step};
+use crate::journal::{Api, Attempt, OVERWROTE, Outcome, Reach, Step};
 use crate::torch::dispatch;
 
 struct Rig<'s, 'a> {
@@ -204,7 +204,7 @@ impl Rig<'_, '_> {
             let changed = self.stage.device.count_changed(&contents)?;
             let damage = changed.iter().zip(&watched).filter(|(count, _)| **count > 0);
             let damage: Vec<String> =
-                damage.map(|(count, (_, _, what))| format!("it overwrote {count} {what}")).collect();
+                damage.map(|(count, (_, _, what))| format!("{OVERWROTE} {count} {what}")).collect();
             if damage.is_empty() && attempt.outcome == Outcome::Wrong {
                 self.blame_old_contents(&offer.tag, &buffers, &mut attempt)?;
             } else if !damage.is_empty() {

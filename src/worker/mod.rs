@@ -19,11 +19,11 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::case::Pass;
 use crate::device::cpu::{self, Cpu};
-use crate::device::cuda::{Gpu, Libraries, nvml};
+use crate::device::cuda::{Gpu, Libraries, mapped_libraries, nvml};
 use crate::device::{Device, Failure, Memory, Side, Span, fill_until_free};
 use crate::journal::{Cudnn, DeviceInfo, DeviceKind, Outcome, Platform};
+use crate::text;
 use crate::torch::{Policy, dispatch};
-use crate::{locate, text};
 use protocol::{Done, Engines, Event, Job, Position, Request, Setup, Target};
 use rehearsal::Rehearsal;
 use stage::Stage;
@@ -85,10 +85,7 @@ impl Worker {
                 let done = self.work(&job, None, send)?;
                 // Reading the process's map takes as long as some trials do.
                 let is_due = !job.in_bulk || job.case.passes.len() == Pass::ALL.len();
-                Event::Done(Done {
-                    libraries: if is_due { locate::mapped_libraries() } else { Vec::new() },
-                    ..done
-                })
+                Event::Done(Done { libraries: if is_due { mapped_libraries() } else { Vec::new() }, ..done })
             }
             Request::Rehearse { mut job, held_at } => {
                 // Timing cannot be rehearsed; the first plan that fits stands in for the fastest.
@@ -166,7 +163,7 @@ impl Worker {
         policy.settings.errata = job.errata.clone().map(|(_, rules)| rules).or(policy.settings.errata);
         let mut stage = Stage::new(device, job, &policy, free_at_start, send);
         stage.builds_ahead &= rehearsal.is_none();
-        perform(&mut stage, self.platform.for_torch());
+        perform(&mut stage, dispatch::Platform::of(&self.platform));
         // A rehearsal executes nothing, so its errors leave nothing behind.
         Ok(Done { spoiled: stage.done.spoiled && rehearsal.is_none(), ..stage.done })
     }
@@ -220,7 +217,7 @@ fn cpu_platform() -> Platform {
 }
 
 fn gpu_platform(libraries: &Libraries) -> Platform {
-    let (card, files) = (&libraries.card, locate::mapped_libraries());
+    let (card, files) = (&libraries.card, mapped_libraries());
     let path = files
         .iter()
         .find(|file| file.contains("/libcudnn.so"))

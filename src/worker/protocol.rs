@@ -173,6 +173,8 @@ pub struct Round {
     pub failure: Option<String>,
     pub free_bytes: u64,
     pub host_bytes: Option<u64>,
+    /// How many handles this worker has destroyed.
+    pub handles: u64,
 }
 
 impl Round {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::protocol::{Done, Engines, Event, Job, Position};
 use crate::case::{Case, Conv, Operand, Pass};
 use crate::check::Pattern;
+use crate::device::algorithms;
 use crate::device::{Buffers, Content, Device, Failure, Heuristic, Offer, Span, Tag};
 use crate::journal::{Api, Attempt, MemoryUse, Outcome, Reach, Step};
 use crate::text::{self, GIB};
@@ -140,10 +141,11 @@ impl<'a> Stage<'a> {
         if self.job.api == Api::Legacy {
             let math = legacy::math_type(case);
             offers.extend(
-                case.deterministic.then(|| legacy::offer(conv.operation, legacy::DEFAULT_ALGORITHM, math)),
+                case.deterministic
+                    .then(|| algorithms::offer(conv.operation, legacy::DEFAULT_ALGORITHM, math)),
             );
             offers.extend(self.device.offers(conv, Heuristic::Legacy { math })?);
-            offers.extend(legacy::every_offer(conv));
+            offers.extend(algorithms::every_offer(conv));
         } else {
             let beyond_pytorch = (self.job.engines != Engines::Torch).then_some(Heuristic::Instant);
             for list in self.policy.heuristics(case).into_iter().chain(beyond_pytorch) {
@@ -176,7 +178,7 @@ impl<'a> Stage<'a> {
     /// A configuration that no list offers, with its engine's notes.
     fn unlisted(&mut self, conv: &Conv, tag: &Tag) -> Result<Offer, Failure> {
         if tag.api == Api::Legacy {
-            return Ok(legacy::offer(conv.operation, tag.index, tag.math().unwrap_or(0)));
+            return Ok(algorithms::offer(conv.operation, tag.index, tag.math().unwrap_or(0)));
         }
         let engines = self.device.engines(conv)?;
         let engine = engines.into_iter().find(|engine| engine.offer.tag.selects(tag));

@@ -159,3 +159,19 @@ fn a_case_that_stops_being_valid_can_bind() {
     .stdout;
     assert!(shown.contains("binds is least, at kernel 4"), "{shown}");
 }
+
+#[test]
+fn a_rank_that_left_the_group_and_its_launcher_is_ended_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("pid").display().to_string();
+    let script =
+        format!("setsid sh -c 'echo $$ >{file}; exec sleep 60' & until [ -s {file} ]; do sleep 0.01; done");
+    bisect_script("--over batch=1", &script).0.exits(0);
+    assert!(!crate::processes::is_running(std::fs::read_to_string(file).unwrap().trim().parse().unwrap()));
+}
+
+#[test]
+fn a_listed_value_has_the_bound_of_a_range() {
+    let ran = run("bisect --device cpu --over batch=1,18446744073709551615", &[TINY]);
+    assert!(ran.exits(2).stderr.contains("too large"));
+}

@@ -82,3 +82,11 @@ fn two_libraries_run_in_turn_and_leave_a_journal_each() {
     run("report", &[&path("c.jsonl")]).exits(0);
     assert!(run("compare", &[TINY]).exits(2).stderr.contains("--cudnn twice"));
 }
+
+#[test]
+fn a_search_over_memory_is_refused_since_its_points_would_merge() {
+    let journals = Journals::new();
+    let path = journals.0.path().join("sweep").display().to_string();
+    run("sweep --device cpu --over memory=1MiB,64MiB --out", &[&path, THIN]).exits(0);
+    assert!(run("compare", &[&path, &path]).exits(2).stderr.contains("searches over memory"));
+}

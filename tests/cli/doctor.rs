@@ -83,3 +83,32 @@ fn a_part_from_another_release_is_reported_by_doctor_and_by_run_and_spoils_a_bis
             .contains("skipped: cuDNN's parts")
     );
 }
+
+#[test]
+fn a_problem_fails_in_junit() {
+    let mock = environment(Habit::Aborts, "12.1");
+    mock.run("doctor --cudnn env --out doctor.jsonl", &[]);
+    mock.run("report doctor.jsonl --junit doctor.xml", &[]).exits(0);
+    let xml = std::fs::read_to_string(mock.path("doctor.xml")).unwrap();
+    assert!(
+        xml.split("<testcase")
+            .any(|test| test.contains(r#"classname="doctor""#) && test.contains("<failure")),
+        "{xml}"
+    );
+}
+
+#[test]
+fn the_users_packages_come_first_and_those_of_their_own_python() {
+    let mock = Mock::new();
+    for (folder, minor) in
+        [("system/lib/python3.12", 1), (".local/lib/python3.10", 2), (".local/lib/python3.12", 3)]
+    {
+        mock.cudnn(&format!("{folder}/site-packages/nvidia/cudnn/lib"), minor, Habit::Works);
+    }
+    std::os::unix::fs::symlink(mock.write("system/bin/python3.12", ""), mock.path("system/bin/python3"))
+        .unwrap();
+    let mut command = mock.command("run --json", &[crate::TINY]);
+    command.env("HOME", mock.path("")).env("PATH", mock.path("system/bin"));
+    let ran = Ran::of(command.env_remove("VIRTUAL_ENV").env_remove("CONDA_PREFIX"));
+    assert_eq!(ran.records("environment")[0]["cudnn"]["version"], "9.3.0");
+}

@@ -11,6 +11,8 @@ use super::TINY;
 use super::support::{Ran, convprobe, run};
 use journals::{HOSTILE, case, trial, whole, with};
 
+const PINS: &str = r#"os.environ["CUDNN_ERRATA_JSON_FILE"]"#;
+
 fn export(records: &[Value], flags: &str) -> Ran {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("j.jsonl"), journals::lines(records)).unwrap();
@@ -50,12 +52,19 @@ fn nothing_to_export_is_no_answer_with_its_reason() {
     let one = |engine, outcome| whole([trial(&case("a", 1), "fwd", engine, outcome)]);
     let mut on_the_cpu = one("eng1", "wrong");
     on_the_cpu[0]["device"]["kind"] = json!("cpu");
+    let mut killed = one("eng1", "fault");
+    killed[1]["message"] = json!("the worker was killed by SIGKILL");
+    let mut two_releases = [one("eng1", "wrong"), one("eng2", "wrong")].concat();
+    two_releases[0]["cudnn"]["version"] = json!("9.14.0");
     for (records, flags, reason) in [
         (one("eng1", "ok"), "--as markdown", "holds no failure"),
         (one("eng1", "wrong"), "--as cpp --pass wgrad", "--pass"),
         (one("eng1", "oom"), "--as errata", "lack of memory"),
         (one("eng1", "timeout"), "--as errata", "or of time"),
         (one("algo1_math=1", "wrong"), "--as errata", "legacy"),
+        (killed, "--as errata", "of the machine"),
+        (two_releases, "--as errata", "differ between cuDNN 9.14.0 and cuDNN 9.19.0"),
+        (journals::hunt("a"), "--as markdown --id typo", "--id"),
         (on_the_cpu.clone(), "--as errata", "CPU device"),
         (journals::upgrade("a"), "--as python", "hold no case"),
         (journals::replay("a"), "--as python --engines eng99", "--engines"),
@@ -64,7 +73,7 @@ fn nothing_to_export_is_no_answer_with_its_reason() {
         assert!(ran.stdout.is_empty() && ran.stderr.contains(reason), "{reason}: {}", ran.stderr);
     }
     let script = export(&on_the_cpu, "--as python").exits(0).stdout;
-    assert!(script.contains("CPU device") && !script.contains("CUDNN_ERRATA_JSON_FILE"));
+    assert!(script.contains("CPU device") && !script.contains(PINS));
 }
 
 #[test]
@@ -96,8 +105,7 @@ fn a_findings_neighbour_keeps_the_plan_and_seed_but_claims_no_failure() {
 #[test]
 fn scripts_are_valid_python_whatever_the_id() {
     let legacy = whole([trial(&case(HOSTILE, 1), "fwd", "algo1_math=1", "error")]);
-    for (records, sets) in [(journals::hunt(HOSTILE), "CUDNN_ERRATA_JSON_FILE"), (legacy, "V8_API_DISABLED")]
-    {
+    for (records, sets) in [(journals::hunt(HOSTILE), PINS), (legacy, "V8_API_DISABLED")] {
         let script = export(&records, "--as python").exits(0).stdout;
         assert!(script.find(sets).unwrap() < script.find("import torch").unwrap());
         Ran::of(Command::new("python3").args(["-c", "import ast, sys; ast.parse(sys.argv[1])", &script]))
@@ -142,4 +150,25 @@ fn neither_an_input_nor_a_journal_is_overwritten() {
     }
     export("case.json --out repro.cpp").exits(0);
     assert_eq!(fs::read_to_string(folder.path().join("repro.cpp")).unwrap(), export("case.json").stdout);
+}
+
+#[test]
+fn a_script_is_of_the_case_that_pytorch_can_reach() {
+    let mut records = journals::hunt("shrunk");
+    for finding in records.iter_mut().filter(|record| record["type"] == "finding") {
+        finding["reach"] = json!("never");
+        finding["exposed"] = json!({"reach": "default", "case": case("larger", 77)});
+    }
+    let script = export(&records, "--as python").exits(0);
+    assert!(script.stdout.contains("= [77, 32, 32, 2]") && !script.stderr.contains("never picks"));
+    assert!(!export(&records, "--as cpp").exits(0).stdout.contains("{77,"));
+}
+
+#[test]
+fn a_bug_report_has_every_journals_failures_and_no_folder_of_a_variable() {
+    let mut records =
+        [journals::hunt("a"), whole([trial(&case("other", 1), "fwd", "eng9", "wrong")])].concat();
+    records[0]["variables"] = json!({"CUDNN_ERRATA_JSON_FILE": "/data/my secret/project/errata.json"});
+    let report = export(&records, "--as markdown").exits(0).stdout;
+    assert!(report.contains("other fwd eng9") && !report.contains("secret"), "{report}");
 }

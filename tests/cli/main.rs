@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod hunt;
 mod input;
+mod manual;
 mod processes;
 mod replay;
 mod run;
@@ -15,6 +16,7 @@ mod stress;
 #[path = "../support/mod.rs"]
 mod support;
 mod sweep;
+mod terminal;
 mod versions;
 
 /// A sample takes 512 KiB on each side and little arithmetic, so memory runs out at small batches.

@@ -98,3 +98,13 @@ fn a_dead_or_stuck_worker_is_a_result_and_the_run_goes_on() {
 fn running_out_of_time_is_no_answer() {
     assert!(run("run --device cpu --time 1s", &[TINY, SLOW]).exits(125).stderr.contains("--time ran out"));
 }
+
+#[test]
+fn a_schedulers_sigterm_is_no_fault_even_if_the_worker_gets_it_first() {
+    let busy = Busy::start("");
+    signal(busy.worker, Signal::TERM);
+    sleep(Duration::from_millis(100));
+    signal(busy.supervisor.id() as i32, Signal::TERM);
+    let (code, journal) = busy.finish();
+    assert_eq!((code, records(&journal, "trial")), (Some(130), Vec::new()));
+}

@@ -101,3 +101,21 @@ fn of_several_cases_the_verdict_is_on_the_one_that_fails() {
     let ran = run("replay --device cpu --memory 40MiB --json", &[TINY, &big]).exits(1);
     assert_eq!(ran.records("verdict")[0]["case"]["id"], "thin");
 }
+
+#[test]
+fn a_layer_that_does_not_fit_here_reproduces_no_report_of_nan() {
+    let case = THIN.replace('{', r#"{"reported":"loss becomes NaN and the gradients are wrong","#);
+    let verdict =
+        run("replay --device cpu --memory 1MiB --json", &[&case]).exits(1).records("verdict").remove(0);
+    assert_eq!((&verdict["reproduced"], &verdict["causes"][0]), (&json!("differently"), &json!("overflow")));
+}
+
+#[test]
+fn only_a_release_before_9_is_called_old() {
+    for (version, is_old) in [("v9.19", false), ("latest", false), ("v8.2.1", true)] {
+        let report = format!(r#"{{"report":{{"status":"CUDNN_STATUS_INTERNAL_ERROR","cudnn":"{version}"}},"#);
+        let verdict =
+            run("replay --device cpu --json", &[&TINY.replace('{', &report)]).records("verdict").remove(0);
+        assert_eq!(verdict["evidence"].to_string().contains("old release"), is_old, "{version}");
+    }
+}

@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 use serde_json::Value;
 
 use crate::support::{Ran, run};
-use crate::{NEW, probe};
+use crate::{NEW, OLD, probe};
 
 /// The last word on each kind.
 fn findings(ran: &Ran) -> Vec<Value> {
@@ -65,6 +65,8 @@ fn assert_repros_stand_alone(ran: &Ran, findings: &[Value]) {
 fn hunt(seed: u64) {
     let ran = probe(&format!("hunt-{seed}"), NEW, &format!("hunt --time 120s --seed {seed}"), &[]).exits(1);
     let findings = findings(&ran);
+    let coverage = ran.records("coverage").pop().unwrap();
+    println!("{} cases, {} configurations, {} kinds", coverage["cases"], coverage["checked"], findings.len());
     assert!(findings.len() >= 4 && findings.iter().any(|finding| finding["outcome"] == "wrong"));
     assert_repros_stand_alone(&ran, &findings);
 }
@@ -102,5 +104,38 @@ fn known_defects_shrink_to_a_minimum() {
         assert!(findings.iter().any(|finding| finding["kind"].as_str().unwrap().contains(engine)));
         assert!(findings.iter().all(|finding| finding["minimal"] == true && finding["needs"][0].is_object()));
         assert_repros_stand_alone(&ran, &findings);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn hunted_defects_fail_as_their_notes_say() {
+    let mut count = 0;
+    for line in run("import defects", &[]).exits(0).stdout.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let Some(flags) = case["note"].as_str().and_then(|note| note.strip_prefix("fails with ")) else {
+            continue;
+        };
+        let id = case["id"].as_str().unwrap();
+        let on = |cudnn| probe(id, cudnn, &format!("run {flags}"), &[line]).records("trial").remove(0);
+        let (old, new) = (on(OLD), on(NEW));
+        println!("{id}: {} on 9.14; {} {} on 9.19", old["outcome"], new["outcome"], new["message"]);
+        assert!(new["outcome"] == "wrong" || new["outcome"] == "fault");
+        count += 1;
+    }
+    assert!(count >= 3);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_exported_script_fails_only_with_its_defect() {
+    let folder = tempfile::tempdir().unwrap();
+    let (journal, script) = (folder.path().join("run.jsonl"), folder.path().join("repro.py"));
+    fs::write(&journal, probe("export", NEW, "run defects --id wgrad-stride16 --engines all", &[]).stdout)
+        .unwrap();
+    for (change, code) in [("", 1), ("--set stride=2", 0)] {
+        let exported = run(&format!("export --as python {change}"), &[journal.to_str().unwrap()]).exits(0);
+        fs::write(&script, exported.stdout).unwrap();
+        println!("{}", Ran::of(Command::new("python3").arg(&script)).exits(code).stdout);
     }
 }

@@ -26,7 +26,7 @@ fn probe(name: &str, cudnn: &str, words: &str, more: &[&str]) -> Ran {
     let library = setting(cudnn);
     let mut command = support::convprobe(words, &["--json", "--cudnn", &library]);
     if !words.contains("--time ") {
-        command.args(["--time", "4m"]);
+        command.args(["--time", "8m"]);
     }
     if let Ok(folder) = env::var("CONVPROBE_JOURNALS") {
         command.args(["--out", &format!("{folder}/{name}.jsonl")]);

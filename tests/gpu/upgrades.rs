@@ -70,3 +70,16 @@ fn a_version_equals_itself_but_not_with_a_small_workspace() {
     assert_eq!(false_alarms, [""; 0]);
     assert!(!slower.is_empty());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_release_that_fixed_a_defect_is_named() {
+    let releases = format!("cudnn={},{}", setting(OLD), setting(NEW));
+    let ran =
+        run("bisect defects --id pytorch-163539 --pass fwd --engines eng23 --json --over", &[&releases]);
+    let boundary = ran.exits(0).records("boundary").remove(0);
+    assert_eq!(
+        [&boundary["change"], &boundary["last_ok"], &boundary["first_bad"]],
+        ["fix", "9.19.0", "9.14.0"]
+    );
+}

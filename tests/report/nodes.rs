@@ -63,7 +63,7 @@ fn a_few_journals_are_merged_only_if_they_are_one_run_on_several_hosts() {
 fn a_shard_without_a_journal_is_missing_whether_they_count_from_0_or_1() {
     let shards =
         |flags: &[&str]| folder_of(&Vec::from_iter(flags.iter().map(|flags| node("pod", flags, 1, 1.0))));
-    for last in ["--shard 0/3", "--shard=3/3"] {
+    for last in ["--shard 0/3", "--shard=3/3", "-v --shard 0/3 --logs 'a b'"] {
         assert_holds(
             &report(&shards(&["--shard 1/3", "--shard 2/3", last]), &["."], 0),
             &["3 shards: 3 passed"],

@@ -16,7 +16,11 @@ pub fn binary() -> PathBuf {
 /// `words` are split at spaces, and `more` are passed whole.
 pub fn convprobe(words: &str, more: &[&str]) -> Command {
     let mut command = Command::new(binary());
-    command.args(words.split_whitespace()).args(more).env_remove("CUDNN_ERRATA_JSON_FILE");
+    command
+        .args(words.split_whitespace())
+        .args(more)
+        .env_remove("CUDNN_ERRATA_JSON_FILE")
+        .env_remove("COLUMNS");
     command
 }
 

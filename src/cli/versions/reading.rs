@@ -1,26 +1,10 @@
 //! What one release's trials say about a case. Only cuDNN's own failure counts against it.
 
 use crate::case::Pass;
-use crate::journal::{Attempt, Check, Class, Outcome, Step, Trial};
-use crate::render::words;
+use crate::diagnose::symptom::is_cudnns_doing;
+use crate::journal::{Attempt, Check, Class, Outcome, Trial};
 use crate::search::versions::State;
-
-/// Parts of statuses, and of cuDNN's last words, that blame the machine or the installation.
-const NOT_THE_RELEASE: [&str; 13] = [
-    "ALLOC_FAILED",
-    "ALLOCATION_FAILED",
-    "ARCH_MISMATCH",
-    "INCOMPATIBLE_CUDA",
-    "INSUFFICIENT_DRIVER",
-    "NOT_INITIALIZED",
-    "PREREQUISITE_MISSING",
-    "SUBLIBRARY",
-    "VERSION_MISMATCH",
-    "Cannot load symbol",
-    "Could not load library",
-    "Unable to load any of",
-    "killed by SIGKILL",
-];
+use crate::words;
 
 #[derive(Clone, Debug)]
 pub enum Reading {
@@ -40,13 +24,6 @@ pub enum Reading {
 pub fn describe(attempt: &Attempt) -> String {
     let engine = attempt.engine.as_ref().map(|engine| format!(" ({engine})")).unwrap_or_default();
     words::class(&Class::of(attempt)) + &engine
-}
-
-fn is_cudnns_doing(attempt: &Attempt) -> bool {
-    let blames_the_machine = |text: &String| NOT_THE_RELEASE.iter().any(|sign| text.contains(sign));
-    attempt.outcome >= Outcome::Error
-        && attempt.step.is_none_or(|step| matches!(step, Step::Plan | Step::Execute | Step::Check))
-        && !attempt.status.iter().chain(&attempt.message).any(blames_the_machine)
 }
 
 impl Reading {
@@ -113,6 +90,7 @@ mod tests {
     use super::*;
     use crate::case::testing::case;
     use crate::journal::Api;
+    use crate::journal::Step;
 
     fn reading(attempts: &[Attempt]) -> Reading {
         let trial = |attempt: &Attempt| Trial {

@@ -16,9 +16,9 @@ use crate::case::{Conv, Dtype, Operand};
 use crate::check::gemm::Gemm;
 use crate::check::reals::{self, Reals, Sampled};
 use crate::check::{Data, Differences, POISON};
+use crate::device::algorithms;
 use crate::journal::{Api, Outcome};
 use crate::text::GIB;
-use crate::torch::legacy;
 
 /// Stands in for guard pages, which the slices' bounds checks make needless here.
 const SLACK: u64 = 4096;
@@ -124,7 +124,7 @@ impl Device for Cpu {
             Heuristic::Instant | Heuristic::B => im2col::ranked(conv).into_iter().map(plain).collect(),
             Heuristic::Legacy { math } => {
                 let engines = im2col::ranked(conv).into_iter().chain([im2col::NO_WORKSPACE]);
-                engines.map(|index| legacy::offer(conv.operation, index, math)).collect()
+                engines.map(|index| algorithms::offer(conv.operation, index, math)).collect()
             }
         })
     }

@@ -9,10 +9,10 @@ use libloading::Library;
 
 use super::cudnn::open;
 use super::driver::Driver;
+use super::mapped_libraries;
 use super::nvml;
 use super::symbols::function_table;
 use crate::journal::checkup::{Companion, GpuState, Installation, Machine};
-use crate::locate::mapped_libraries;
 use crate::text::dotted_version;
 
 // Even a driver or a cuDNN that is too old for everything else has these.

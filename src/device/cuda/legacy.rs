@@ -10,9 +10,9 @@ use libloading::Library;
 use super::cudnn::{Cudnn, Handle, Raw, compute_type, data_type};
 use super::symbols::{function, function_table};
 use crate::case::{Conv, Dtype, Layout, Operand, Pass};
+use crate::device::algorithms;
 use crate::device::{Buffers, Failure, Offer, Tag};
 use crate::journal::Outcome;
-use crate::torch::legacy;
 
 const CROSS_CORRELATION: u32 = 1;
 const DETERMINISTIC: u32 = 1;
@@ -229,7 +229,7 @@ impl Layer {
         let (operation, convolution) = (self.operation(), self.with_math(math)?);
         let [(a, a_data), (b, b_data), (out, out_data)] =
             self.operands(&buffers.copied().unwrap_or_default());
-        let mut results = vec![Performance::default(); legacy::algorithms(self.conv.operation).len()];
+        let mut results = vec![Performance::default(); algorithms::numbers(self.conv.operation).len()];
         let (room, mut count, place) = (results.len() as c_int, 0, results.as_mut_ptr());
         let verb = if buffers.is_some() { "Find" } else { "Get" };
         // SAFETY: cuDNN writes at most `room` results, and a bad device address faults on the GPU.
@@ -255,7 +255,7 @@ impl Layer {
         })?;
         let working = results.into_iter().take(count as usize).filter(|result| result.status == 0);
         let ranked = working.map(|result| {
-            let offer = legacy::offer(self.conv.operation, result.algorithm.into(), result.math.into());
+            let offer = algorithms::offer(self.conv.operation, result.algorithm.into(), result.math.into());
             self.offered_workspaces.insert(offer.tag.clone(), result.workspace);
             Offer { nondeterministic: result.determinism != DETERMINISTIC, ..offer }
         });
@@ -266,7 +266,7 @@ impl Layer {
         if let Some(&bytes) = self.offered_workspaces.get(tag) {
             return Ok(bytes);
         }
-        if !legacy::algorithms(self.conv.operation).contains(&tag.index) {
+        if !algorithms::numbers(self.conv.operation).contains(&tag.index) {
             return Err(declined("has no such algorithm"));
         }
         let (convolution, mut bytes) = (self.with_math(tag.math().unwrap_or(0))?, 0);

@@ -41,6 +41,18 @@ const PTX: &CStr = match CStr::from_bytes_with_nul(concat!(include_str!("kernels
 const IDLE_MAPPINGS: usize = 12;
 const LARGEST_IDLE_MAPPING: u64 = 128 * crate::text::MIB;
 
+/// The files of cuDNN, and of the libraries that it loads, now mapped into this process.
+pub fn mapped_libraries() -> Vec<String> {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let paths = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
+    let wanted =
+        |path: &&str| ["/libcudnn", "/libcublas", "/libnvrtc"].iter().any(|name| path.contains(name));
+    let mut files: Vec<String> = paths.filter(wanted).map(String::from).collect();
+    files.sort();
+    files.dedup();
+    files
+}
+
 /// The driver and cuDNN, loaded. This takes no device memory yet.
 #[derive(Clone)]
 pub struct Libraries {

@@ -3,8 +3,8 @@
 use super::change;
 use super::side::PassResult;
 use crate::journal::{Change, ChangeKind, Reach, Trial};
-use crate::render::words::milliseconds;
 use crate::text::{MIB, bytes};
+use crate::words::milliseconds;
 
 /// A change of time must be this many times the two spreads together…
 const SPREADS: f64 = 3.0;

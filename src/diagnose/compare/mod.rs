@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use side::{PassResult, Side};
 
 use crate::journal::{Change, ChangeKind, Check, Comparison, DeviceKind, Difference, Outcome, Reach, Trial};
-use crate::render::words;
 use crate::text::counted;
+use crate::words;
 
 fn change(kind: ChangeKind, trial: &Trial, reach: Reach, before: String, after: String) -> Change {
     Change {

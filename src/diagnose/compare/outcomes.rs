@@ -3,7 +3,7 @@
 use super::change;
 use super::side::PassResult;
 use crate::journal::{Change, ChangeKind, Check, Outcome, Reach, Trial, engine_number};
-use crate::render::words;
+use crate::words;
 
 const NOT_OFFERED: &str = "not offered";
 

@@ -33,7 +33,7 @@ impl Side {
 
     pub fn read(journal: Journal) -> Result<Side> {
         let is_whole = journal.end().is_some_and(|end| end.stopped.is_none());
-        let mut records = journal.entries.into_iter().map(|(record, _)| record);
+        let mut records = journal.records.into_iter();
         let Some(Record::Environment(environment)) = records.next() else { bail!("it has no environment") };
         let (mut side, mut open) = (Side { is_whole, ..Side::new(environment) }, Vec::new());
         for record in records {
@@ -45,6 +45,11 @@ impl Side {
                 }
                 Record::Comparison(_) => {
                     bail!("it is a comparison itself; name the journals of the two runs")
+                }
+                Record::Search(search) if search.axes.iter().any(|axis| axis.is_memory()) => {
+                    bail!(
+                        "it searches over memory, which `compare` cannot match; `run` each side under one limit"
+                    )
                 }
                 _ => {}
             }

@@ -197,7 +197,7 @@ pub fn alike_under_pressure<'a>(runs: &'a Runs, account: &Account) -> Option<&'a
 pub fn in_memory(runs: &Runs, account: &Account, has_other_sign: bool) -> Option<Clue> {
     if let Some(failure) = runs.failure().filter(|failure| is_lack_of_memory(failure)) {
         // A card that is too small here says nothing of a different failure there.
-        let is_theirs = !account.names_a_failure() || account.agrees_with(&failure.attempt);
+        let is_theirs = account.could_mean(&failure.attempt);
         let reason = failure.attempt.message.as_deref().unwrap_or_default();
         return Some(clue(
             Cause::Memory,

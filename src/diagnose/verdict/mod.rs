@@ -8,9 +8,11 @@ use std::cmp::Reverse;
 use super::limits;
 use super::signs::Account;
 use crate::case::Case;
-use crate::journal::{Api, Cause, Check, Class, DeviceKind, Fix, Outcome, Ran, Reproduced, Verdict};
-use crate::render::words;
+use crate::journal::{
+    Api, BYPASSED, Cause, Check, Class, DeviceKind, Fix, Outcome, Ran, Reproduced, Verdict,
+};
 use crate::text::{bytes, counted};
+use crate::words;
 use clues::{CANDIDATE, Clue, SHOWN, SIGN};
 use runs::{Runs, Tried};
 
@@ -67,9 +69,7 @@ pub fn conclude(runs: &Runs, account: &Account) -> Verdict {
     let by_pressure =
         clues::alike_under_pressure(runs, account).is_some() && leads_with_memory(runs, account);
     let reproduced = match runs.failure() {
-        Some(failure) if !account.names_a_failure() || account.agrees_with(&failure.attempt) => {
-            Reproduced::Yes
-        }
+        Some(failure) if account.could_mean(&failure.attempt) => Reproduced::Yes,
         Some(_) => Reproduced::Differently,
         None if by_pressure => Reproduced::UnderPressure,
         None => Reproduced::No,
@@ -78,7 +78,12 @@ pub fn conclude(runs: &Runs, account: &Account) -> Verdict {
     let mut fixes = verified(runs);
     // Advice that was tried and failed is no advice, and one that passed is already listed.
     let was_tried = |fix: &Fix| runs.tried.iter().any(|tried| tried.remedy.text == fix.text);
-    let room = if fixes.is_empty() { MAX_FIXES } else { 1 };
+    let room = match reproduced {
+        _ if fixes.is_empty() => MAX_FIXES,
+        // All that the words suggest against a lack of memory has been tried.
+        Reproduced::UnderPressure => 0,
+        _ => 1,
+    };
     let untried: Vec<Fix> = verdict.fixes.drain(..).filter(|fix| !was_tried(fix)).take(room).collect();
     keep_the_cheapest_of_each_kind(&mut fixes, MAX_FIXES - untried.len());
     verdict.fixes = fixes.into_iter().map(|(_, fix)| fix).chain(untried).collect();
@@ -251,9 +256,7 @@ fn caveats(runs: &Runs, account: &Account) -> Vec<String> {
         );
     }
     let notes = runs.as_given.iter().flat_map(|ran| &ran.trials).flat_map(|trial| &trial.attempt.notes);
-    caveats.extend(distinct(
-        notes.filter(|note| note.starts_with("PyTorch would not")).map(|note| format!("{note}.")),
-    ));
+    caveats.extend(distinct(notes.filter(|note| note.starts_with(BYPASSED)).map(|note| format!("{note}."))));
     caveats
 }
 

@@ -2,7 +2,8 @@
 
 use crate::case::Case;
 use crate::diagnose::remedies::Remedy;
-use crate::journal::{Api, Attempt, Outcome, Platform, Ran, Step, Trial};
+use crate::diagnose::symptom::is_cudnns_doing;
+use crate::journal::{Api, Attempt, Outcome, Platform, Ran, Trial};
 
 pub struct Runs {
     pub case: Case,
@@ -55,9 +56,9 @@ impl Ran {
     }
 }
 
-/// A failure that is the engine's own: neither a lack of memory nor of patience.
+/// A failure that is the engine's own: no lack of memory or of patience, and no trouble of the machine.
 fn is_defect(attempt: &Attempt) -> bool {
-    attempt.outcome >= Outcome::Error && attempt.engine.is_some() && attempt.step != Some(Step::Workspace)
+    attempt.engine.is_some() && is_cudnns_doing(attempt)
 }
 
 impl Runs {

@@ -8,6 +8,7 @@ use super::{Exported, header};
 use crate::case::{Case, Conv, Layout, Operand, Pass};
 use crate::check::Pattern;
 use crate::device::Tag;
+use crate::device::algorithms;
 use crate::journal::Api;
 use crate::stop::Stop;
 use crate::torch::{BENCHMARK_LIMIT, dispatch, errata, legacy};
@@ -73,7 +74,7 @@ pub fn export(subject: &Subject) -> Result<Exported> {
 /// Those to run a legacy algorithm with, or the one with which PyTorch asks for algorithms.
 fn math_types(case: &Case, tag: Option<&Tag>) -> Vec<i64> {
     let Some(tag) = tag else { return vec![legacy::math_type(case)] };
-    let offers = legacy::every_offer(&Conv::new(case, case.passes[0]));
+    let offers = algorithms::every_offer(&Conv::new(case, case.passes[0]));
     let selected = offers.iter().filter(|offer| tag.selects(&offer.tag)).filter_map(|offer| offer.tag.math());
     tag.math().map_or_else(|| selected.collect(), |math| vec![math])
 }

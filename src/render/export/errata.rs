@@ -13,7 +13,7 @@ fn engine(subject: &Subject) -> Result<i64, &'static str> {
     match &subject.engine {
         _ if subject.is_from_the_cpu() => Err("the engines of convprobe's CPU device are not cuDNN's"),
         _ if subject.seen.as_ref().is_some_and(|seen| !seen.is_defect()) => {
-            Err("a lack of memory or of time is no engine's fault")
+            Err("a lack of memory or of time, or a trouble of the machine, is no engine's fault")
         }
         _ if subject.api == Api::Legacy => Err("errata do not apply to the legacy API's algorithms"),
         Some(tag) => Ok(tag.index),
@@ -41,10 +41,13 @@ pub fn export(subjects: &[Subject]) -> Result<Exported, Stop> {
     }
     let blocked =
         engines.iter().map(|&(operation, index)| format!("{} eng{index}", errata::operation_name(operation)));
-    let version = match versions.is_empty() {
-        true => "one cuDNN version".into(),
-        false => Vec::from_iter(versions).join(" or "),
-    };
+    if versions.len() > 1 {
+        let versions = Vec::from_iter(versions).join(" and ");
+        return Err(Stop::NoAnswer(format!(
+            "engine numbers differ between {versions}; give a journal of one"
+        )));
+    }
+    let version = versions.pop_first().unwrap_or("one cuDNN version".into());
     let mut warnings = vec![
         format!(
             "with CUDNN_ERRATA_JSON_FILE naming it, this file blocks {} for every shape, so other layers may slow down",

@@ -4,9 +4,9 @@ use super::privacy::Privacy;
 use super::subject::Subject;
 use super::{Exported, cpp, python};
 use crate::render::outline::{Outline, Section};
-use crate::render::sheet::{self, Entry, Part, Sheet};
-use crate::render::words;
-use crate::text::{counted, printable};
+use crate::render::sheet::{Entry, Part, Sheet};
+use crate::text::{counted, printable, spans};
+use crate::words;
 
 const MAX_SUBJECTS: usize = 20;
 
@@ -24,8 +24,11 @@ pub fn export(outlines: &[Outline], subjects: &[Subject]) -> Exported {
         report.sheet(&environment(section));
         section.conclusions(true).iter().for_each(|sheet| report.sheet(sheet));
     }
-    if !subjects.is_empty() && sections().all(|section| section.findings.is_empty()) {
-        report.sheet(&failures(subjects));
+    // Findings are among the conclusions.
+    let is_finding = |subject: &&Subject| subject.seen.as_ref().is_some_and(|seen| seen.is_finding);
+    let others: Vec<Subject> = subjects.iter().filter(|subject| !is_finding(subject)).cloned().collect();
+    if !others.is_empty() {
+        report.sheet(&failures(&others));
     }
     if let Some(subject) = subjects.first() {
         report.programs(subject);
@@ -80,7 +83,7 @@ impl Report {
     fn prose(&self, text: &str) -> String {
         let text = printable(&self.privacy.hide(text));
         let span = |(text, is_code): (&str, bool)| if is_code { format!("`{text}`") } else { escaped(text) };
-        sheet::spans(text.trim()).into_iter().map(span).collect()
+        spans(text.trim()).into_iter().map(span).collect()
     }
 
     fn paragraph(&mut self, text: &str) {

@@ -27,10 +27,13 @@ pub struct Privacy {
 impl Privacy {
     pub fn new<'a>(environments: impl Iterator<Item = &'a Environment>) -> Privacy {
         let mut secrets = Vec::new();
-        for Environment { host, platform, .. } in environments {
-            let folder = platform.cudnn.as_ref().and_then(|cudnn| Some(cudnn.path.rsplit_once('/')?.0));
-            let own = [(folder, "..."), (platform.device.uuid.as_deref(), "UUID"), (Some(host), "HOST")];
-            for (secret, stand_in) in own {
+        for Environment { host, platform, variables, .. } in environments {
+            let paths = platform.cudnn.iter().map(|cudnn| &cudnn.path).chain(variables.values());
+            let folders = paths
+                .filter(|path| path.starts_with('/'))
+                .map(|path| path.rsplit_once('/').map(|(folder, _)| folder));
+            let own = [(platform.device.uuid.as_deref(), "UUID"), (Some(host), "HOST")];
+            for (secret, stand_in) in folders.map(|folder| (folder, "...")).chain(own) {
                 let whole = secret.filter(|secret| !secret.is_empty()).map(regex::escape);
                 let pattern = whole
                     .and_then(|whole| Regex::new(&format!(r"\b{{start-half}}{whole}\b{{end-half}}")).ok());

@@ -56,6 +56,7 @@ impl Script<'_> {
 }
 
 pub fn export(subject: &Subject) -> Result<Exported> {
+    let subject = &subject.as_exposed();
     let (case, warnings) = (&subject.case, warnings(subject));
     let saw = |outcome| subject.seen.as_ref().filter(|seen| seen.class.outcome == outcome);
     let density = |&pass| {
@@ -109,7 +110,7 @@ fn extras(case: &Case) -> String {
 }
 
 fn bypass(subject: &Subject) -> Option<&'static str> {
-    let platform = subject.environment.and_then(|environment| environment.platform.for_torch());
+    let platform = subject.environment.and_then(|environment| dispatch::Platform::of(&environment.platform));
     dispatch::bypass_on(subject.api, &subject.case, platform.unwrap_or(dispatch::CURRENT))
 }
 

@@ -6,9 +6,10 @@ use std::collections::HashSet;
 use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::device::Tag;
-use crate::journal::{Api, Class, DeviceKind, Environment, Finding, Outcome, Reach, Trial};
+use crate::diagnose::symptom::blames_the_machine;
+use crate::journal::{Api, Class, DeviceKind, Environment, Exposure, Finding, Outcome, Reach, Trial};
 use crate::render::outline::Section;
-use crate::render::words;
+use crate::words;
 
 #[derive(Clone, Debug)]
 pub struct Subject<'a> {
@@ -31,12 +32,17 @@ pub struct Seen {
     pub reach: Option<Reach>,
     pub limits: Limits,
     pub repro: String,
+    pub is_finding: bool,
+    /// A larger case with this kind of failure, to which PyTorch is more exposed.
+    pub exposed: Option<Exposure>,
 }
 
 impl Seen {
-    /// Anything can fail on a full card, or be slow, without being at fault.
+    /// Anything can fail on a full card, be slow, or be killed, without being at fault.
     pub fn is_defect(&self) -> bool {
-        self.class.outcome >= Outcome::Error && !self.limits.fill_the_card()
+        self.class.outcome >= Outcome::Error
+            && !self.limits.fill_the_card()
+            && !blames_the_machine(&self.class.status, &self.message)
     }
 }
 
@@ -63,9 +69,18 @@ impl<'a> Subject<'a> {
     }
 
     fn of_finding(finding: &Finding, on: &'a Environment) -> Subject<'a> {
-        let Finding { case, pass, engine, outcome, status, message, reach, repro, .. } = finding.clone();
+        let Finding { case, pass, engine, outcome, status, message, reach, repro, exposed, .. } =
+            finding.clone();
         let class = Class { outcome, status, pass: Some(pass), step: None };
-        let seen = Seen { class, message, reach: Some(reach), limits: Limits::default(), repro };
+        let seen = Seen {
+            class,
+            message,
+            reach: Some(reach),
+            limits: Limits::default(),
+            repro,
+            is_finding: true,
+            exposed,
+        };
         Subject::failure(&case, pass, engine.as_deref(), seen, on)
     }
 
@@ -80,6 +95,8 @@ impl<'a> Subject<'a> {
             reach: attempt.reach.or(is_torchs.then_some(torchs)),
             limits: *limits,
             repro: repro.clone(),
+            is_finding: false,
+            exposed: None,
         };
         // A plan is not to blame for a full card, and PyTorch has to be free to choose another.
         let engine = attempt.engine.as_deref().filter(|_| !limits.fill_the_card());
@@ -114,7 +131,8 @@ impl<'a> Subject<'a> {
     pub fn ranked(mut subjects: Vec<Subject>) -> Vec<Subject> {
         subjects.sort_by_key(|subject| {
             let rank = |seen: &Seen| {
-                (!seen.is_defect(), seen.reach.unwrap_or(Reach::Benchmark), Reverse(seen.class.outcome))
+                let reach = seen.exposed.as_ref().map(|exposed| exposed.reach).or(seen.reach);
+                (!seen.is_defect(), reach.unwrap_or(Reach::Benchmark), Reverse(seen.class.outcome))
             };
             (subject.seen.is_none(), subject.seen.as_ref().map(rank))
         });
@@ -124,6 +142,19 @@ impl<'a> Subject<'a> {
             known.insert((subject.case.id.clone(), subject.case.passes.clone(), subject.api, engine))
         });
         subjects
+    }
+
+    /// The case on which PyTorch is likeliest to meet the failure. Its knobs were not kept, so any will do.
+    pub fn as_exposed(&self) -> Subject<'a> {
+        let mut subject = self.clone();
+        if let Some(seen) = &mut subject.seen
+            && let Some(Exposure { reach, case }) = seen.exposed.take()
+        {
+            (seen.reach, seen.message) = (Some(reach), None);
+            subject.case = Case { id: subject.case.id, ..case };
+            subject.engine.iter_mut().for_each(|tag| tag.knobs.clear());
+        }
+        subject
     }
 
     pub fn seed(&self) -> u64 {
@@ -164,7 +195,14 @@ impl<'a> Subject<'a> {
         let limits = self.seen.as_ref().map(|seen| words::limits(&seen.limits)).unwrap_or_default();
         let cpu = "the journal is from the CPU device, whose engines are not cuDNN's, so none is pinned";
         let limited = format!("it failed under a limit{limits}, which this program does not impose");
-        let doubts = [self.is_from_the_cpu().then(|| cpu.into()), (!limits.is_empty()).then_some(limited)];
+        let variables = self.environment.iter().flat_map(|environment| environment.variables.keys());
+        let variables = Vec::from_iter(variables.map(String::as_str)).join(", ");
+        let doubts = [
+            self.is_from_the_cpu().then(|| cpu.into()),
+            (!limits.is_empty()).then_some(limited),
+            (!variables.is_empty())
+                .then(|| format!("it ran with {variables} set, which this program does not repeat")),
+        ];
         doubts.into_iter().flatten().collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use askama::Template;
 
 use crate::journal::{Attempt, Check, Class, Outcome};
-use crate::render::words;
+use crate::words;
 
 #[derive(Template)]
 #[template(config = "src/render/html/askama.toml", path = "badge.html")]

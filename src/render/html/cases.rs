@@ -8,8 +8,8 @@ use super::badge::Badge;
 use super::failures::{Failure, Failures};
 use crate::case::Pass;
 use crate::journal::{Attempt, Class, Trial};
-use crate::render::words;
 use crate::text::{bytes, counted};
+use crate::words;
 
 const MAX_CASES: usize = 300;
 /// Shared evenly among the cases.

@@ -5,8 +5,8 @@ use askama::Template;
 use super::badge;
 use super::plot::{Label, Plot, round_step};
 use crate::journal::{Outcome, Point};
-use crate::render::words;
 use crate::text::bytes;
+use crate::words;
 
 const TOP: f64 = 40.0;
 const HEIGHT: f64 = 140.0;

@@ -7,7 +7,7 @@ use askama::Template;
 
 use super::badge::Badge;
 use crate::journal::Class;
-use crate::render::words;
+use crate::words;
 
 pub struct Failure<'a> {
     /// The case, where a list covers several.

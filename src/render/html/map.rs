@@ -9,7 +9,7 @@ use super::plot::{self, Label, Plot};
 use crate::case::Pass;
 use crate::journal::{Outcome, Region};
 use crate::render::view::{Ruler, SearchView};
-use crate::render::words;
+use crate::words;
 
 const TOP: f64 = 72.0;
 const STRIP_HEIGHT: f64 = 48.0;

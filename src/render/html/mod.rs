@@ -20,7 +20,8 @@ use self::timeline::Timeline;
 use super::outline::{Outline, Section};
 use super::sheet::Sheet;
 use crate::diagnose::nodes::Survey;
-use crate::render::{self, words};
+use crate::render;
+use crate::words;
 
 #[derive(Template)]
 #[template(config = "src/render/html/askama.toml", path = "page.html")]

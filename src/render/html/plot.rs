@@ -1,8 +1,6 @@
 //! What the map and the charts share. Across is in percent and down is in pixels, so that a
 //! picture fills any screen while its text and marks keep their size.
 
-use std::collections::BTreeMap;
-
 use crate::case::axis::Axis;
 use crate::journal::{Coordinates, Point};
 use crate::render::view::{Ruler, SearchView};
@@ -28,7 +26,7 @@ pub struct Plot<'a> {
 
 impl<'a> Plot<'a> {
     pub fn new(view: &SearchView<'a>) -> Option<Plot<'a>> {
-        Some(Plot { across: view.ruler(0)?, up: view.ruler(1), points: believed(view) })
+        Some(Plot { across: view.ruler(0)?, up: view.ruler(1), points: view.believed() })
     }
 
     /// The middle of a place, in percent across.
@@ -39,19 +37,6 @@ impl<'a> Plot<'a> {
     pub fn ticks(&self) -> Vec<Label> {
         ticks(&self.across, |position| 100.0 * position)
     }
-}
-
-/// A run in a fresh process overrules one in a used process. Among equals, the worst stands.
-fn believed<'a>(view: &SearchView<'a>) -> Vec<&'a Point> {
-    let mut places: BTreeMap<Vec<Option<u64>>, &Point> = BTreeMap::new();
-    for &point in &view.points {
-        let place = view.search.axes.iter().rev().map(|axis| axis.read_json(point.at.get(axis)?)).collect();
-        let kept = places.entry(place).or_insert(point);
-        if (point.fresh, point.class.outcome) >= (kept.fresh, kept.class.outcome) {
-            *kept = point;
-        }
-    }
-    places.into_values().collect()
 }
 
 pub fn middle(ruler: &Ruler, at: &Coordinates) -> f64 {

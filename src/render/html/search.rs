@@ -12,9 +12,10 @@ use super::map::{self, Map};
 use super::plot::Plot;
 use crate::case::Pass;
 use crate::journal::{Attempt, Boundary, Outcome, Point, Region, SearchKind, Trial, engine_number};
+use crate::render::sweep;
 use crate::render::view::SearchView;
-use crate::render::{sweep, words};
 use crate::text::{bytes, counted};
+use crate::words;
 
 const MAX_FAILURES: usize = 100;
 const MAX_ROWS: usize = 300;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::Layer;
 use crate::case::{Conv, Dtype, Operand, Pass};
+use crate::device::algorithms;
 use crate::device::{Buffers, Failure, Heuristic, Offer, Span};
 use crate::journal::{Attempt, Outcome, Step};
 use crate::torch::legacy;
@@ -85,7 +86,7 @@ impl Layer<'_, '_> {
         let math = legacy::math_type(&self.case);
         let mut ranked = match (self.case.benchmark, self.case.deterministic) {
             (true, _) => self.find(conv, buffers, math)?,
-            (false, true) => vec![legacy::offer(conv.operation, legacy::DEFAULT_ALGORITHM, math)],
+            (false, true) => vec![algorithms::offer(conv.operation, legacy::DEFAULT_ALGORITHM, math)],
             (false, false) => self.stage.at(Step::Plan).offers(conv, Heuristic::Legacy { math })?,
         };
         ranked.retain(|offer| self.stage.accepts(conv, offer));
@@ -97,9 +98,9 @@ impl Layer<'_, '_> {
         self.fill_for_a_search(conv, &buffers)?;
         let available = self.available().min(self.stage.job.limits.workspace.unwrap_or(u64::MAX));
         let device = self.stage.at(Step::Plan);
-        let tags = legacy::algorithms(conv.operation)
+        let tags = algorithms::numbers(conv.operation)
             .iter()
-            .map(|&index| legacy::offer(conv.operation, index, math).tag);
+            .map(|&index| algorithms::offer(conv.operation, index, math).tag);
         let sizes = tags.filter_map(|tag| device.build(conv, &tag).ok());
         let bytes = sizes.filter(|&bytes| bytes <= available).max();
         let workspace = self.allocator.allocate(self.stage.at(Step::Workspace), bytes.unwrap_or(0))?;

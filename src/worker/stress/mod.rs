@@ -20,6 +20,8 @@ const BURST_MS: f64 = 20.0;
 const SHAPES: u64 = 8;
 /// What churning leaves free besides the tensors.
 const CHURNING_ROOM: u64 = 768 * MIB;
+/// cuDNN never gives back all of a handle's host memory, so a very long run stops making them.
+const MAX_HANDLES: u64 = 10_000;
 
 pub struct Burner {
     load: Load,
@@ -27,6 +29,7 @@ pub struct Burner {
     ballast: Vec<Span>,
     iterations: u64,
     turns: u64,
+    handles: u64,
 }
 
 fn resident_bytes() -> Option<u64> {
@@ -37,7 +40,7 @@ fn resident_bytes() -> Option<u64> {
 
 impl Burner {
     pub fn new(load: Load) -> Burner {
-        Burner { load, rings: Vec::new(), ballast: Vec::new(), iterations: 0, turns: 0 }
+        Burner { load, rings: Vec::new(), ballast: Vec::new(), iterations: 0, turns: 0, handles: 0 }
     }
 
     fn passes(&self) -> Vec<(Case, Pass)> {
@@ -56,6 +59,7 @@ impl Burner {
             seconds: start.elapsed().as_secs_f64(),
             free_bytes: device.free_bytes(),
             host_bytes: resident_bytes(),
+            handles: self.handles,
             ..round
         }
     }
@@ -102,6 +106,10 @@ impl Burner {
     pub fn burn(&mut self, device: &mut dyn Device, time: Duration, tamper: Tamper) -> Round {
         self.round(device, |burner, device, round| {
             let start = Instant::now();
+            if burner.load.churns && burner.handles < MAX_HANDLES {
+                device.renew_handle()?;
+                burner.handles += 1;
+            }
             while start.elapsed() < time && (burner.load.churns || !burner.rings.is_empty()) {
                 burner.turns += 1;
                 if burner.load.churns {
@@ -122,13 +130,12 @@ impl Burner {
         })
     }
 
-    /// A new handle, shape and plan, used briefly and destroyed.
+    /// A new shape and plan, used briefly and destroyed.
     fn churn(&mut self, device: &mut dyn Device, round: &mut Round, tamper: Tamper) -> Result<(), Failure> {
         let mut passes = self.passes();
         let count = passes.len() as u64;
         let (mut case, pass) = passes.swap_remove((self.turns % count) as usize);
         case.input[0] = (case.input[0] * (1 + self.turns / count % SHAPES)).div_ceil(SHAPES);
-        device.renew_handle()?;
         let Some(mut ring) = self.ring(device, &case, pass, 0, round)? else { return Ok(()) };
         burst(&mut ring, device, &mut self.iterations, self.load.verifies, round, tamper)?;
         ring.release(device);

@@ -101,3 +101,13 @@ fn each_way_of_failing_names_its_cause() {
     let without_pip = Ran::of(mock.command("run --cudnn pip:9.14", &[TINY]).env("PATH", mock.path("driver")));
     assert!(without_pip.exits(125).stderr.contains("there is no pip"));
 }
+
+#[test]
+fn a_purged_cublas_is_fetched_again() {
+    let mock = Mock::new();
+    mock.wheel(14, Habit::Works);
+    loaded(run_on(&mock, "9.14"));
+    fs::remove_dir_all(mock.path("cache/cu12/shared/nvidia")).unwrap();
+    loaded(run_on(&mock, "9.14"));
+    assert_eq!(mock.pip_calls("cublas"), 2);
+}

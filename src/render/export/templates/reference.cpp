@@ -219,14 +219,14 @@ struct Differences {
     // fractional and even, whereas a lost or extra product moves a value by 1.
     bool is_right() const {
         if (differing == 0) return true;
-        const bool spread = differing >= 0.05 * nonzero, fractional = 2 * whole <= differing;
-        const bool even = max_error <= 32 * std::sqrt(squared_error / differing);
-        return non_finite == 0 && relative_rms() <= 0.02 &&
-               (max_error <= 1.0 / 64 || (spread && fractional && even));
+        const bool spread = differing >= {{ crate::check::judge::MIN_SPREAD }} * nonzero, fractional = 2 * whole <= differing;
+        const bool even = max_error <= {{ crate::check::judge::MAX_PEAK }} * std::sqrt(squared_error / differing);
+        return non_finite == 0 && relative_rms() <= {{ crate::check::judge::MAX_RELATIVE_RMS }} &&
+               (max_error <= {{ crate::check::judge::HARMLESS_ERROR }} || (spread && fractional && even));
     }
 
     std::string describe(Operand result) const {
-        const std::string weak = nonzero < 0.01 * values ? " (over 99% are zero, which proves little)" : "";
+        const std::string weak = nonzero < {{ crate::check::judge::MIN_NONZERO }} * values ? " (over 99% are zero, which proves little)" : "";
         if (differing == 0) return "all " + std::to_string(values) + " values are exact" + weak;
         std::string place;
         for (size_t axis = 0; axis < kDims[result].size(); axis++) {

@@ -1,4 +1,4 @@
-//! Phrases that every renderer shares. They hold users' text as it is; the caller escapes them.
+//! Phrases that verdicts and renderers share. They hold users' text as it is; the caller escapes them.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::case::{Case, Pass};
 use crate::journal::{
     Attempt, Check, Class, Coordinates, DeviceKind, Environment, MemoryUse, Outcome, Platform, Start,
 };
-use crate::text::{bytes, exact_bytes};
+use crate::text::{bytes, exact_bytes, printable};
 
 pub const ON_THE_CPU: &str =
     "This ran on convprobe's CPU device, not cuDNN. It says nothing about cuDNN or any GPU.";
@@ -57,7 +57,7 @@ pub fn ratio(ratio: f64) -> String {
 }
 
 pub fn value(axis: Axis, value: &Value) -> String {
-    axis.read_json(value).map_or_else(|| value.to_string(), |value| axis.show(value))
+    axis.read_json(value).map_or_else(|| printable(&value.to_string()), |value| axis.show(value))
 }
 
 /// `7`, or `7..9`.
