@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::Value;
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde_json::{Map, Value};
 
 use super::{Case, Padding, Pass, Report};
 use crate::text::suggestion;
@@ -44,13 +44,20 @@ impl<'de> Deserialize<'de> for Fields {
             type Value = Fields;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("an object with `input` and `weight`")
+                f.write_str("an object")
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
                 let mut entries = Vec::new();
-                while let Some((key, value)) = map.next_entry::<String, Value>()? {
-                    entries.push((plain_key(&key), value));
+                while let Some(key) = map.next_key::<String>()? {
+                    let key = plain_key(&key);
+                    let value = if key == "report" {
+                        let report: Option<Fields> = map.next_value()?;
+                        report.map_or(Ok(Value::Null), Fields::into_report).map_err(A::Error::custom)?
+                    } else {
+                        map.next_value()?
+                    };
+                    entries.push((key, value));
                 }
                 Ok(Fields(entries))
             }
@@ -62,6 +69,15 @@ impl<'de> Deserialize<'de> for Fields {
 impl Fields {
     fn get(&self, key: &str) -> Option<&Value> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    fn into_report(self) -> Result<Value> {
+        let mut report = Map::new();
+        for (key, value) in self.0 {
+            ensure!(!report.contains_key(&key), "`report`: `{key}` is given twice");
+            report.insert(key, value);
+        }
+        Ok(Value::Object(report))
     }
 
     pub fn id(&self) -> Option<String> {

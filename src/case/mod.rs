@@ -3,6 +3,7 @@
 pub mod axis;
 mod conv;
 mod fields;
+mod loose;
 pub mod param;
 pub mod read;
 pub mod schema;

@@ -1,28 +1,28 @@
 //! Reads the text of a case file: one object, an array of them, or JSON Lines.
 
+use std::fmt;
+
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Case;
 use super::fields::Fields;
+use super::loose;
 
 const MAX_CASES: usize = 1_000_000;
+const MAX_CASE_BYTES: usize = 1 << 20;
+/// An error quotes the value at fault, which may be as long as its case.
+const MAX_ERROR_CHARS: usize = 600;
 
 /// The cases in `text`. Errors name the line, the case and the key.
 pub fn parse(text: &str) -> Result<Vec<Case>> {
-    // Comments and trailing commas are blanked in place, so every case keeps its offset.
-    // So is a Markdown fence.
-    let unfenced = text
-        .split_inclusive('\n')
-        .map(|line| if line.starts_with("```") { line.replacen("``", "//", 1) } else { line.into() });
-    let mut json = unfenced.collect::<String>() + "\n";
-    json_strip_comments::strip(&mut json)
-        .map_err(|_| anyhow!("not valid JSON: a comment or a string is never closed"))?;
+    let json = loose::to_json(text)?;
     let mut lines = LineCounter { text: text.as_bytes(), offset: 0, line: 1 };
     let mut cases = Vec::new();
     for object in objects(&json)? {
         let line = lines.line_at(object.get().as_ptr() as usize - json.as_ptr() as usize);
-        cases.push(parse_object(object.get()).with_context(|| format!("line {line}"))?);
+        cases.push(parse_object(object.get()).map_err(shortened).with_context(|| format!("line {line}"))?);
     }
     Ok(cases)
 }
@@ -31,20 +31,53 @@ pub fn parse(text: &str) -> Result<Vec<Case>> {
 fn objects(json: &str) -> Result<Vec<&RawValue>> {
     let mut objects = Vec::new();
     for value in serde_json::Deserializer::from_str(json).into_iter::<&RawValue>() {
-        let value = value.context("not valid JSON")?;
+        let value = value.map_err(|error| loose::explained(error, json))?;
         if value.get().starts_with('[') {
-            objects.extend(serde_json::from_str::<Vec<&RawValue>>(value.get())?);
+            let mut array = serde_json::Deserializer::from_str(value.get());
+            // The array is sound JSON, so only its length can be at fault.
+            array.deserialize_seq(Items(&mut objects)).map_err(|_| too_many())?;
         } else {
             objects.push(value);
         }
-        ensure!(objects.len() <= MAX_CASES, "a case file may hold at most {MAX_CASES} cases; split it");
+        ensure!(objects.len() <= MAX_CASES, too_many());
     }
     ensure!(!objects.is_empty(), "it holds no case");
     Ok(objects)
 }
 
+fn too_many() -> anyhow::Error {
+    anyhow!("a case file may hold at most {MAX_CASES} cases; split it")
+}
+
+/// Gathers the items of an array, and stops at the first that is too many.
+struct Items<'v, 'j>(&'v mut Vec<&'j RawValue>);
+
+impl<'j> Visitor<'j> for Items<'_, 'j> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'j>>(self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element()? {
+            if self.0.len() == MAX_CASES {
+                return Err(A::Error::custom(too_many()));
+            }
+            self.0.push(item);
+        }
+        Ok(())
+    }
+}
+
+fn shortened(error: anyhow::Error) -> anyhow::Error {
+    let message = format!("{error:#}");
+    if message.chars().count() > MAX_ERROR_CHARS { anyhow!("{message:.MAX_ERROR_CHARS$}…") } else { error }
+}
+
 fn parse_object(json: &str) -> Result<Case> {
     ensure!(json.starts_with('{'), "expected an object with `input` and `weight`");
+    ensure!(json.len() <= MAX_CASE_BYTES, "one case may take at most 1 MiB");
     let fields: Fields = serde_json::from_str(json)?;
     match fields.id() {
         Some(id) => fields.to_case().with_context(|| format!("case {id}")),
@@ -95,6 +128,45 @@ mod tests {
         assert!(error(&"{}\n".repeat(MAX_CASES)).contains("line 1: `input` is missing"));
         let nested = format!(r#"{{"input":{}{}}}"#, "[".repeat(200), "]".repeat(200));
         assert!(error(&nested).contains("recursion limit"));
+    }
+
+    #[test]
+    fn no_case_is_lost_to_what_stands_between_cases() {
+        for text in [
+            format!("```{CLEAN}```\n{CLEAN}"),
+            format!("{CLEAN}\n```json {CLEAN}```\n"),
+            format!("{CLEAN},\n{CLEAN},\n"),
+            format!("{CLEAN}\u{feff}{CLEAN}"),
+            format!("{}\n{}", CLEAN.replace("true", "True"), CLEAN.replace(':', ":\u{a0}")),
+        ] {
+            assert_eq!(parse(&text).unwrap(), parse(&CLEAN.repeat(2)).unwrap(), "{text}");
+        }
+    }
+
+    #[test]
+    fn free_text_is_left_as_it_is() {
+        let text = r#"{"input":[1,1,4],"weight":[1,1,1],"id":None,"note":"\"}, True ```"}"#;
+        assert_eq!(parse(text).unwrap()[0].note.as_deref(), Some("\"}, True ```"));
+    }
+
+    #[test]
+    fn damage_is_named() {
+        for (text, cause) in [
+            (format!("{CLEAN}\n/* rest\n{CLEAN}"), "never closed"),
+            (CLEAN.replace("\"input\"", "“input”"), "curly quotes"),
+            (CLEAN.replace('"', "'"), "single quotes"),
+            (CLEAN.replace('}', r#","report":{"pass":"fwd","Pass":"wgrad"}}"#), "`pass` is given twice"),
+        ] {
+            assert!(error(&text).contains(cause), "{text}");
+        }
+    }
+
+    #[test]
+    fn long_lists_give_short_errors() {
+        let ones = |count| "1,".repeat(count);
+        assert!(error(&format!("[{}]", ones(MAX_CASES + 1))).contains("at most 1000000 cases"));
+        assert!(error(&format!(r#"{{"input":[{}]}}"#, ones(1 << 19))).contains("at most 1 MiB"));
+        assert!(error(&format!(r#"{{"input":[{}],"weight":[1]}}"#, ones(9999))).len() < 700);
     }
 
     #[test]
