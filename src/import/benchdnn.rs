@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 
+use super::command;
 use super::findings::{Findings, Found, Key};
 use super::scan::{self, group, number, pattern, sections};
 use crate::case::{Case, Layout, Padding};
@@ -13,12 +14,19 @@ const PAIR: &str = "(g|mb|ic|oc|[iokspd][dhw])([0-9]+)";
 pub fn read(text: &str, findings: &mut Findings) {
     let descriptor = pattern!(r"^(?:g|mb|ic|oc|[iokspd][dhw])[0-9].*");
     for (_, section) in sections(text, pattern!(r"--conv(?:\s)")) {
-        let command = whole_command(section);
+        let command = command::whole(section, findings, |_, line| continues(line));
         // An option holds for the descriptors after it.
         let mut options = HashMap::new();
         for word in command.split_whitespace() {
             if let Some((option, value)) = word.split_once('=') {
-                options.insert(if option == "--cfg" { "--dt" } else { option }, value);
+                // An editor makes one dash of two.
+                let option = option.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
+                if let ("dt" | "cfg", Some((_, rest))) = (option, value.split_once(',')) {
+                    findings.problem(format!("benchdnn's types after the first: {rest}"));
+                }
+                options.insert(if option == "cfg" { "dt" } else { option }, value);
+            } else if let "--reset" | "-reset" = word {
+                options.clear();
             } else if descriptor.is_match(word) {
                 findings.add("benchdnn's descriptor", convolution(word, &options));
             }
@@ -26,25 +34,13 @@ pub fn read(text: &str, findings: &mut Findings) {
     }
 }
 
-/// The first line, and those after it that continue it: behind a backslash, or wrapped anywhere.
-fn whole_command(section: &str) -> String {
+fn continues(line: &str) -> bool {
     let continues = pattern!(
         r"^(?:[0-9]*|[a-z][0-9]+)_?(?:",
         PAIR,
         r"_?)*(?:n\S+|[a-z])?\s*$|^\s*--[a-z]|^\S*\s+--[a-z]"
     );
-    let mut lines = section.lines();
-    let mut command = lines.next().unwrap_or_default().to_string();
-    for line in lines.take_while(|line| !line.trim().is_empty()) {
-        if let Some(continued) = command.trim_end().strip_suffix('\\') {
-            command.truncate(continued.len());
-            command.push(' ');
-        } else if !continues.is_match(line) {
-            break;
-        }
-        command += line;
-    }
-    command
+    continues.is_match(line)
 }
 
 fn convolution(descriptor: &str, options: &HashMap<&str, &str>) -> Result<Found> {
@@ -67,7 +63,7 @@ fn convolution(descriptor: &str, options: &HashMap<&str, &str>) -> Result<Found>
     let total = |key: &str| values.get(key).map(|&value| value as u64);
     let groups = total("g").unwrap_or(1).max(1);
     let (inputs, outputs) = total("ic").zip(total("oc")).context("it lacks `ic` or `oc`")?;
-    let batch = match options.get("--mb") {
+    let batch = match options.get("mb") {
         Some(&batch) if batch != "0" => number(batch)?,
         _ => total("mb").unwrap_or(2),
     };
@@ -76,11 +72,11 @@ fn convolution(descriptor: &str, options: &HashMap<&str, &str>) -> Result<Found>
         add_axis(&mut case, |key| values.get(format!("{key}{axis}").as_str()).copied())
             .with_context(|| format!("axis `{axis}`"))?;
     }
-    if let Some(types) = options.get("--dt") {
+    if let Some(types) = options.get("dt") {
         case.dtype = scan::dtype(group(pattern!("^([a-z]+[0-9]+)"), types).unwrap_or(types))?;
     }
     let mut found = Found::without_flags(case);
-    match options.get("--stag").copied() {
+    match options.get("stag").copied() {
         Some("axb" | "nwc" | "nhwc" | "ndhwc" | "acb" | "acdb" | "acdeb") => found.case.layout = Layout::Nhwc,
         Some("abx" | "ncw" | "nchw" | "ncdhw" | "abc" | "abcd" | "abcde") => {}
         _ => found.open.insert(0, Key::Layout),
@@ -111,7 +107,7 @@ fn add_axis(case: &mut Case, value: impl Fn(char) -> Option<i128>) -> Result<()>
 
 #[cfg(test)]
 mod tests {
-    use crate::import::testing::{assert_reads, refusal};
+    use crate::import::testing::{assert_reads, cases, notes, refusal};
 
     #[test]
     fn one_axis_stands_for_a_square_and_dilation_counts_from_zero() {
@@ -127,5 +123,17 @@ mod tests {
     fn integers_and_cut_descriptors_are_refused() {
         assert!(refusal("benchdnn --conv --cfg=u8s8u8 ic4oc4ih9kh3").contains("data type is u8"));
         assert!(refusal("benchdnn --conv ic4oc4ih9kh3s...").contains("cut short"));
+    }
+
+    #[test]
+    fn options_hold_until_a_reset() {
+        let cases = cases("benchdnn --conv –dt=f16\n--mb=64 ic4oc4ih9kh3 --reset ic8oc4ih9kh3");
+        let read: Vec<_> = cases.iter().map(|case| (case.input[0], case.dtype.name())).collect();
+        assert_eq!(read, [(64, "f16"), (2, "f32")]);
+    }
+
+    #[test]
+    fn further_types_are_told() {
+        assert!(notes("benchdnn --conv --dt=f32,bf16 ic4oc4ih9kh3").contains("after the first: bf16"));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail, ensure};
 
+use super::command;
 use super::findings::{Findings, Found};
 use super::scan::{self, number, pattern, sections};
 use crate::case::{Case, Layout, Padding};
@@ -37,36 +38,31 @@ const FLAGS: &[(&str, &str, u64)] = &[
 
 pub fn read(text: &str, findings: &mut Findings) {
     for (_, section) in sections(text, pattern!(r"MIOpenDriver(?:\.exe)?\s+conv")) {
-        let command = whole_command(section);
+        let command = command::whole(section, findings, continues);
         let Some(parts) = pattern!(r"^\S+\s+conv([a-z0-9]*)\s*(-.*)").captures(&command) else { continue };
         let found = convolution(&parts[1], &parts[2], findings).map(Found::without_flags);
         findings.add("MIOpenDriver's command", found);
     }
 }
 
-/// The first line, and those after it that continue it: behind a backslash, or wrapped anywhere.
-fn whole_command(section: &str) -> String {
+fn continues(command: &str, line: &str) -> bool {
     let only_flags = pattern!(
         r"^\s*[A-Za-z0-9_]*\s*(?:[A-Za-z0-9]+\s+)?(?:--?[A-Za-z_]+\s*[A-Za-z0-9]+\s*)+-*[A-Za-z_]*\s*\\?$"
     );
     let last_value = pattern!(r"^\s*(?:[A-Za-z]\s+)?(?:[0-9]+|[A-Z]{1,5})\s*$");
-    let mut lines = section.lines();
-    let mut command = lines.next().unwrap_or_default().to_string();
-    for line in lines {
-        if let Some(continued) = command.trim_end().strip_suffix('\\') {
-            command.truncate(continued.len());
-            command.push(' ');
-        } else if !(only_flags.is_match(line) || (command.len() >= 40 && last_value.is_match(line))) {
-            break;
-        }
-        command += line;
-    }
-    command
+    let starts_with_flag = pattern!(r"^\s*(?:--[a-z_]+|-[A-Za-z!@#$%^_])[\s=]+[0-9]");
+    only_flags.is_match(line)
+        || starts_with_flag.is_match(line)
+        || (command.len() >= 40 && last_value.is_match(line))
 }
 
 /// The values by their flags' long names. A wrap may have swallowed any space.
 fn options(mut arguments: &str) -> Result<HashMap<&str, &str>> {
-    let option = pattern!(r"^\s*(--[a-z_]+|-[A-Za-z!@#$%^_])[\s=]*(-?[0-9][0-9.]*|[A-Za-z/][A-Za-z0-9_/.]*)");
+    // An editor makes one dash of the two before a long name.
+    let option = pattern!(
+        r"^\s*(--[a-z_]+|-[a-z]+_[a-z_]+|-batchsize|-mode|-[A-Za-z!@#$%^_])",
+        r"[\s=]*(-?[0-9][0-9.]*|[A-Za-z/][A-Za-z0-9_/.]*)"
+    );
     let mut values = HashMap::new();
     while let Some((whole, [flag, value])) = option.captures(arguments).map(|found| found.extract()) {
         let long = match flag {
@@ -75,7 +71,7 @@ fn options(mut arguments: &str) -> Result<HashMap<&str, &str>> {
             "-I" => "in_layout",
             _ => FLAGS.iter().find(|(short, ..)| *short == flag).map_or(flag, |(_, long, _)| long),
         };
-        values.insert(long.trim_start_matches("--"), value);
+        values.insert(long.trim_start_matches('-'), value);
         arguments = &arguments[whole.len()..];
     }
     let is_cut = pattern!(r"^\s*(?:-|\.\.\.|…)|^[^|;&>#]*\s-[A-Za-z]\s+[0-9]").is_match(arguments);
@@ -90,7 +86,7 @@ fn convolution(suffix: &str, arguments: &str, findings: &mut Findings) -> Result
         Some(value) => number(value.trim_end_matches('.')),
         None => {
             let default = FLAGS.iter().find(|(_, long, _)| *long == name).map_or(0, |flag| flag.2);
-            if default > 2 {
+            if name != "spatial_dim" {
                 defaulted.push(format!("--{name} {default}"));
             }
             Ok(default)
@@ -136,7 +132,7 @@ fn convolution(suffix: &str, arguments: &str, findings: &mut Findings) -> Result
 
 #[cfg(test)]
 mod tests {
-    use crate::import::testing::{assert_reads, refusal};
+    use crate::import::testing::{assert_reads, notes, refusal};
 
     #[test]
     fn long_flags_depth_and_transposition_are_read() {
@@ -164,5 +160,28 @@ mod tests {
         for end in ["-H", "-H 3...", "-H 38 …"] {
             assert!(refusal(&format!("MIOpenDriver conv -n 1 -c 4 {end}")).contains("cut short"), "{end}");
         }
+    }
+
+    const START: &str = "MIOpenDriver conv -n 8 -c 16 -H 32 -W 32 -k 16 -y 3 -x 3";
+
+    #[test]
+    fn no_flag_is_lost_to_dashes_comments_or_blank_lines() {
+        for end in [
+            " –p 1 −q 1 ‑u 2 —conv_stride_w 2",
+            "\n-p 1 -q 1 -u 2 -v 2 # slow",
+            " # slow\n-p 1 -q 1 -u 2 -v 2 | tee log",
+            "\n\n-p 1 -q 1 -u 2 -v 2\n\n7",
+        ] {
+            let expected = r#"{"input":[8,16,32,32],"weight":[16,16,3,3],"stride":2,"padding":1}"#;
+            assert_reads(&format!("{START}{end}"), expected);
+        }
+    }
+
+    #[test]
+    fn defaults_and_doubtful_joins_are_told() {
+        assert!(notes(START).contains("--group_count 1, --conv_stride_h 1"));
+        assert!(!notes(START).contains("spatial_dim"));
+        assert!(notes(&format!("{START} -v 1\n0")).contains("one number, 10"));
+        assert!(notes(&format!("{START}\n\n-v 2")).contains("`-v 2` was read as part"));
     }
 }

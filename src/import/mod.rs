@@ -2,6 +2,7 @@
 
 pub mod api_log;
 mod benchdnn;
+mod command;
 pub mod facts;
 mod findings;
 mod frontend_json;

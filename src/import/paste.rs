@@ -88,6 +88,7 @@ fn plain_character(c: char) -> Option<char> {
     match c {
         '‘' | '’' => Some('\''),
         '“' | '”' => Some('"'),
+        '\u{2010}'..='\u{2014}' | '\u{2212}' => Some('-'),
         '\u{a0}' | '\u{2000}'..='\u{200a}' | '\u{202f}' | '\u{3000}' => Some(' '),
         '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}' => None,
         c => Some(c),

@@ -20,6 +20,11 @@ pub fn cases(text: &str) -> Vec<Case> {
     super::read(text.as_bytes()).unwrap_or_else(|error| panic!("{error:#}\n{text:.3000}")).cases
 }
 
+/// The notes of a text that gives a case, a line for each.
+pub fn notes(text: &str) -> String {
+    super::read(text.as_bytes()).unwrap_or_else(|error| panic!("{error:#}\n{text:.3000}")).notes.join("\n")
+}
+
 pub fn one(text: &str) -> Case {
     let mut cases = cases(text);
     assert_eq!(cases.len(), 1, "{text:.3000}\n{cases:?}");
