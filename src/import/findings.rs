@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use anyhow::{Result, bail};
 
 use super::Imported;
+use super::remarks::Remarks;
 use crate::case::{Case, Report};
-use crate::text::printable;
 
 pub const MAX_CASES: usize = 100_000;
-const MAX_REMARKS: usize = 20;
 /// How many earlier cases of the same shapes are tried as the twin of a new one.
 const MAX_TWINS: usize = 256;
 
@@ -115,9 +114,9 @@ fn complete(report: &mut Report, from: &Report) {
 pub struct Findings {
     found: Vec<Found>,
     by_shapes: HashMap<(Vec<u64>, Vec<u64>), Vec<usize>>,
-    notes: Vec<String>,
-    problems: Vec<String>,
-    hints: Vec<String>,
+    notes: Remarks,
+    problems: Remarks,
+    hints: Remarks,
 }
 
 impl Findings {
@@ -160,34 +159,38 @@ impl Findings {
 
     /// Something to tell the user along with the cases.
     pub fn note(&mut self, note: impl Into<String>) {
-        remember(&mut self.notes, &note.into());
+        self.notes.add(&note.into());
     }
 
     /// A convolution that had to be left out. The user always hears of it.
     pub fn problem(&mut self, problem: impl Into<String>) {
-        remember(&mut self.problems, &problem.into());
+        self.problems.add(&problem.into());
     }
 
     /// Something missing that matters only if the text gives no case at all.
     pub fn hint(&mut self, hint: impl Into<String>) {
-        remember(&mut self.hints, &hint.into());
+        self.hints.add(&hint.into());
+    }
+
+    pub fn append(&mut self, notes: Remarks, problems: Remarks) {
+        self.notes.append(notes);
+        self.problems.append(problems);
     }
 
     pub fn finish(mut self) -> Result<Imported> {
         if self.found.is_empty() {
-            self.problems.append(&mut self.hints);
+            self.problems.append(self.hints);
             if self.problems.is_empty() {
-                self.problems
-                    .push("the text gives no input shape together with a layer or weight shape".into());
+                self.problems.add("the text gives no input shape together with a layer or weight shape");
             }
             bail!(
                 "no convolution found: {}\nTo get the shapes from the program itself, run \
                  `convprobe capture -- python train.py`",
-                self.problems.join("; ")
+                self.problems.iter().collect::<Vec<_>>().join("; ")
             );
         }
         let mut notes = self.assumptions();
-        notes.append(&mut self.notes);
+        notes.extend(self.notes);
         notes.extend(self.problems.iter().map(|problem| format!("left out: {problem}")));
         let mut cases: Vec<Case> = self.found.into_iter().map(|found| found.case).collect();
         for case in &mut cases {
@@ -217,12 +220,5 @@ impl Findings {
             format!("not in the text, so assumed{scope}: {assumed}")
         };
         sets.into_iter().map(note).collect()
-    }
-}
-
-fn remember(remarks: &mut Vec<String>, remark: &str) {
-    let remark = printable(&format!("{remark:.400}"));
-    if remarks.len() < MAX_REMARKS && !remarks.contains(&remark) {
-        remarks.push(remark);
     }
 }

@@ -6,7 +6,7 @@ use std::io::{Cursor, Read};
 
 use serde_json::{Value, json};
 
-use super::testing::{assert_reads, cases, fixture, fixture_path, refusal};
+use super::testing::{assert_reads, cases, fixture, fixture_path, notes, refusal};
 use super::{MAX_TEXT_BYTES, is_case_file, read};
 use crate::case::Case;
 use crate::case::testing::case;
@@ -113,4 +113,24 @@ fn each_rank_keeps_its_own_failure() {
         format!("{} {}", report.pass.unwrap(), report.engine.unwrap())
     });
     assert_eq!(engines.collect::<Vec<_>>(), ["fwd algo7", "wgrad algo1"]);
+}
+
+#[test]
+fn ranks_beyond_the_limit_are_told() {
+    let rank = |rank| format!("[rank{rank}]: nn.Conv2d(3, 8, 3)(torch.randn({rank}, 3, 9, 9))\n");
+    assert!(notes(&(1..=17).map(rank).collect::<String>()).contains("first 16 ranks"));
+    assert!(!notes(&(1..=16).map(rank).collect::<String>()).contains("ranks"));
+}
+
+#[test]
+fn a_notebook_gets_its_own_hint() {
+    assert!(refusal(r#"{"cells": [{"cell_type": "code", "source": []}]}"#).contains("nbconvert"));
+}
+
+#[test]
+fn a_snippet_does_not_hide_the_problems_of_a_script_beside_it() {
+    let report = fixture("reports/pytorch-full-traceback.txt");
+    assert!(!notes(&report).contains("left out"));
+    let both = report + "\nx = torch.randn(args.n, 3, 8, 8)\nout = torch.nn.Conv2d(3, 4, 3)(x)\n";
+    assert!(notes(&both).contains("left out: a convolution in the script"));
 }

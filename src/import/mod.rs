@@ -10,6 +10,7 @@ mod frontend_log;
 mod miopen;
 mod paste;
 mod pytorch;
+mod remarks;
 pub mod scan;
 mod script;
 mod sniff;
@@ -29,6 +30,7 @@ pub use sniff::{HEAD_BYTES, is_case_file};
 use crate::case::Case;
 use crate::text::{self, MIB};
 use findings::Findings;
+use scan::pattern;
 use splitter::Splitter;
 
 /// A longer text is streamed, and only cuDNN's and cudnn-frontend's logs are read from it.
@@ -67,6 +69,10 @@ pub fn read_keeping(reader: impl Read, words: &mut String) -> Result<Imported> {
 }
 
 fn read_paste(text: &str, findings: &mut Findings) -> String {
+    if pattern!(r#""cell_type"\s*:"#).is_match(text) {
+        findings
+            .hint("the cells of a notebook are not read; convert it with `jupyter nbconvert --to script`");
+    }
     let streams = paste::repair(text);
     let mut scripts = 0;
     for stream in &streams {
@@ -80,6 +86,8 @@ fn read_paste(text: &str, findings: &mut Findings) -> String {
         benchdnn::read(stream, findings);
         if scripts < MAX_SCRIPTS {
             scripts += usize::from(script::read(stream, has_snippet, findings));
+        } else if !has_snippet && script::names_convolution(stream) {
+            findings.note(format!("scripts were followed in the first {MAX_SCRIPTS} ranks only"));
         }
         // A log has many convolutions, and knows for itself which of them failed.
         findings.report_since(first, &facts::failure(&dense));

@@ -47,6 +47,5 @@ pub(super) fn conclude(summary: Summary, findings: &mut Findings) {
         });
         findings.add("cuDNN's log", Ok(found));
     }
-    summary.notes.into_iter().for_each(|note| findings.note(note));
-    summary.problems.into_iter().for_each(|problem| findings.problem(problem));
+    findings.append(summary.notes, summary.problems);
 }

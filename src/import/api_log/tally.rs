@@ -9,8 +9,8 @@ use super::record::{Call, Event, Record};
 use super::suspects::{Flight, History, Suspect};
 use crate::case::{Case, Pass, Report};
 use crate::import::findings::MAX_CASES;
+use crate::import::remarks::Remarks;
 
-const MAX_REMARKS: usize = 32;
 const MAX_THREADS: usize = 4096;
 
 #[derive(Debug, Default)]
@@ -22,9 +22,9 @@ pub struct Summary {
     /// cuDNN's first distinct error records, a line for each.
     pub errors: Vec<String>,
     /// How cases differ from what ran.
-    pub notes: Vec<String>,
+    pub notes: Remarks,
     /// Why executions were left out.
-    pub problems: Vec<String>,
+    pub problems: Remarks,
 }
 
 struct Convolution {
@@ -50,6 +50,7 @@ pub struct Tally {
     /// By process and thread.
     pending: BTreeMap<(u64, u64), Pending>,
     histories: BTreeMap<u64, History>,
+    errors: Remarks,
     summary: Summary,
 }
 
@@ -63,7 +64,7 @@ impl Tally {
             Event::Internal(body) => self.executes(thread, execution::parse(&body, Call::Internal, &[])),
             Event::Answers(status) => self.answer(thread, status),
             Event::Error { status, text, answers } => {
-                remember(&mut self.summary.errors, text);
+                self.errors.add_whole(text);
                 if answers {
                     self.answer(thread, Some(status));
                 } else if status.contains("EXECUTION_FAILED")
@@ -76,7 +77,7 @@ impl Tally {
     }
 
     pub fn problem(&mut self, problem: String) {
-        remember(&mut self.summary.problems, crate::text::printable(&problem));
+        self.summary.problems.add(&problem);
     }
 
     fn executes(&mut self, thread: (u64, u64), execution: Option<Result<Box<Execution>>>) {
@@ -106,7 +107,7 @@ impl Tally {
         case.alignment = case.alignment.min(alignment);
         case.benchmark |= is_search;
         if let Some(caveat) = caveat {
-            remember(&mut self.summary.notes, caveat.to_string());
+            self.summary.notes.add(caveat);
         }
         if self.pending.len() >= MAX_THREADS {
             self.settle_all();
@@ -183,7 +184,7 @@ impl Tally {
         if self.summary.cases.len() < self.convolutions.len() {
             self.problem("a convolution that cuDNN answered only with CUDNN_STATUS_NOT_SUPPORTED".into());
         }
-        self.summary
+        Summary { errors: self.errors.into_iter().collect(), ..self.summary }
     }
 }
 
@@ -213,12 +214,6 @@ impl Convolution {
 
 fn is_refusal(status: &str) -> bool {
     status.starts_with("CUDNN_STATUS_NOT_SUPPORTED")
-}
-
-fn remember(remarks: &mut Vec<String>, remark: String) {
-    if remarks.len() < MAX_REMARKS && !remarks.contains(&remark) {
-        remarks.push(remark);
-    }
 }
 
 #[cfg(test)]
@@ -305,6 +300,6 @@ mod tests {
             .replace("val=120;", "val=119;");
         let summary_of_fused = summary(&[fused]);
         assert_eq!(summary_of_fused.cases[0].content(), summary(&[plain]).cases[0].content());
-        assert!(summary_of_fused.notes[0].contains("fused"));
+        assert!(summary_of_fused.notes.iter().any(|note| note.contains("fused")));
     }
 }

@@ -14,7 +14,7 @@ impl Machine {
         for expr in exprs {
             match expr {
                 Expr::Keyword(name, value) => {
-                    drop(arguments.keywords.insert(name.clone(), self.evaluate(value)?))
+                    drop(arguments.keywords.insert(name.as_str().into(), self.evaluate(value)?))
                 }
                 Expr::Splat(values) => match self.evaluate(values)? {
                     Value::Dict(dict) => {
@@ -56,12 +56,16 @@ impl Machine {
                 Ok(result)
             }
             Value::Object(object) => match self.member(object, method, Some(object)) {
-                Some(member) => self.call(&member, &arguments),
+                Some(member) => {
+                    self.through_property(member).and_then(|callee| self.call(&callee, &arguments))
+                }
                 None => self.layer_method(object, method, &arguments),
             },
             Value::Super { class, receiver } => {
                 match self.objects[class].class.and_then(|base| self.member(base, method, Some(receiver))) {
-                    Some(member) => self.call(&member, &arguments),
+                    Some(member) => {
+                        self.through_property(member).and_then(|callee| self.call(&callee, &arguments))
+                    }
                     None => self.layer_method(receiver, method, &arguments),
                 }
             }
@@ -84,7 +88,7 @@ impl Machine {
                 let object = machine.object(Object { layer, class: Some(*class), ..Object::default() })?;
                 match machine.member(object, "__init__", Some(object)) {
                     Some(constructor) => machine.call(&constructor, arguments)?,
-                    None => machine.layer_method(object, "__init__", arguments)?,
+                    None => machine.implicit_init(object, arguments)?,
                 };
                 Ok(Value::Object(object))
             }
@@ -103,6 +107,29 @@ impl Machine {
         })
     }
 
+    /// Builds an instance whose constructor is not in the script: a layer's, or one that `@dataclass` or the
+    /// like wrote, whose arguments replace the defaults in the class's body.
+    fn implicit_init(&mut self, object: Id, arguments: &Arguments) -> Result<Value> {
+        let mut fields = Names::new();
+        if !arguments.positional.is_empty() {
+            let members = self.lineage(object).flat_map(|class| &class.attributes);
+            let defaults = members.filter(|(_, value)| !matches!(value, Value::Function { .. }));
+            fields.extend(defaults.map(|(name, _)| (name.clone(), Value::Unknown)));
+        }
+        // A base from a library may do anything with a keyword.
+        let is_record = matches!(&*self.objects[object].layer, "" | "NamedTuple");
+        for (name, value) in &arguments.keywords {
+            fields.insert(name.clone(), if is_record { value.clone() } else { Value::Unknown });
+        }
+        let members: usize = self.lineage(object).map(|class| class.attributes.len()).sum();
+        self.spend(members as u64)?;
+        self.objects[object].attributes = fields;
+        if let Some(finish) = self.member(object, "__post_init__", Some(object)) {
+            self.call(&finish, &Arguments::default())?;
+        }
+        self.layer_method(object, "__init__", arguments)
+    }
+
     fn call_function(
         &mut self,
         code: &Function,
@@ -118,15 +145,17 @@ impl Machine {
         for parameter in &code.parameters {
             let (name, value) = match parameter {
                 Expr::Name(name) => {
-                    (&name[..], positional.next().or_else(|| keywords.remove(name)).unwrap_or_default())
+                    (&name[..], positional.next().or_else(|| keywords.remove(&name[..])).unwrap_or_default())
                 }
-                Expr::Keyword(name, default) => match positional.next().or_else(|| keywords.remove(name)) {
-                    Some(value) => (&name[..], value),
-                    None => {
-                        let outer = Scope { parent: Some(scope), ..Scope::default() };
-                        (&name[..], self.in_scope(outer, |machine| machine.evaluate(default))?)
+                Expr::Keyword(name, default) => {
+                    match positional.next().or_else(|| keywords.remove(&name[..])) {
+                        Some(value) => (&name[..], value),
+                        None => {
+                            let outer = Scope { parent: Some(scope), ..Scope::default() };
+                            (&name[..], self.in_scope(outer, |machine| machine.evaluate(default))?)
+                        }
                     }
-                },
+                }
                 Expr::Splat(rest) => match &**rest {
                     Expr::Name(name) if name.starts_with("**") => {
                         let attributes = std::mem::take(&mut keywords);
@@ -137,7 +166,7 @@ impl Machine {
                 },
                 _ => continue,
             };
-            names.insert(name.to_string(), value);
+            names.insert(name.into(), value);
         }
         self.in_scope(Scope { parent: Some(scope), names, receiver, class: None }, |machine| {
             match machine.within(&code.decorators, |machine| machine.execute_all(&code.body))? {

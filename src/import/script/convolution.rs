@@ -9,6 +9,9 @@ use crate::case::{Case, Dtype, Layout, Padding};
 use crate::import::findings::{Found, Key};
 use crate::import::scan::{pattern, split_padding};
 
+/// The attribute that holds a layer's place in `Trace::applied`. It is no Python name.
+const NUMBER: &str = "layer number";
+
 #[derive(Clone, Copy)]
 pub struct Kind {
     axes: usize,
@@ -41,16 +44,35 @@ impl Kind {
 }
 
 impl Machine {
+    /// Whether PyTorch would take these arguments. If not, the script means some other convolution.
+    pub fn accepts(&mut self, signature: &str, arguments: &Arguments) -> bool {
+        let names: Vec<&str> = signature.split(' ').collect();
+        let fault = match names.get(arguments.positional.len()..) {
+            None => "it has too many arguments".to_string(),
+            Some(free) => match arguments.keywords.keys().find(|key| !free.contains(&&key[..])) {
+                None => return true,
+                Some(key) if names.contains(&&key[..]) => format!("its `{key}` is given twice"),
+                Some(key) => format!("PyTorch's has no argument `{key:.40}`"),
+            },
+        };
+        self.problem(&format!("a convolution in the script: {fault}"));
+        false
+    }
+
     /// The attributes of a new layer: its arguments, their defaults and its weight.
-    pub fn convolution_layer(&mut self, kind: Kind, arguments: &Arguments) -> Names {
-        self.trace.has_layers = true;
+    pub fn convolution_layer(&mut self, kind: Kind, arguments: &Arguments) -> Option<Names> {
+        if !self.accepts(kind.layer_signature(), arguments) {
+            return None;
+        }
         let mut named = arguments.named(kind.layer_signature());
+        named.insert(NUMBER.into(), Value::of_size(self.trace.applied.len() as u64));
+        self.trace.applied.push(false);
         for (name, default) in [("stride", 1), ("padding", 0), ("dilation", 1), ("groups", 1)] {
             named.entry(name.into()).or_insert(Value::Int(default));
         }
         let weight = self.weight(kind, &named).into();
         named.insert("weight".into(), weight);
-        named
+        Some(named)
     }
 
     fn weight(&self, kind: Kind, named: &Names) -> Option<Tensor> {
@@ -64,6 +86,10 @@ impl Machine {
     }
 
     pub fn convolve(&mut self, kind: Kind, named: &Names) -> Value {
+        let number = named.get(NUMBER).and_then(Value::size);
+        if let Some(applied) = number.and_then(|number| self.trace.applied.get_mut(number as usize)) {
+            *applied = true;
+        }
         let described = self.case(kind, named).and_then(|mut case| {
             let output =
                 Tensor::new(case.output(), Some(case.dtype)).map(|output| output.with_layout(case.layout));
@@ -121,6 +147,10 @@ impl Machine {
         match named.get("padding") {
             Some(Value::Str(word)) if &**word == "valid" => {}
             Some(Value::Str(word)) if &**word == "same" => {
+                ensure!(
+                    !transposed && case.stride.iter().all(|&stride| stride == 1),
+                    "PyTorch refuses padding='same' with a stride or on a transposed layer"
+                );
                 let total =
                     |(kernel, dilation): (&u64, &u64)| dilation.saturating_mul(kernel.saturating_sub(1));
                 case.padding =

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::machine::{Machine, Scope};
 use super::syntax::Expr;
 use super::tensor::{self, position};
-use super::value::{Id, Names, Object, Value};
+use super::value::{Arguments, Id, Names, Object, Value};
 use crate::import::scan::pattern;
 
 const MAX_PATH_BYTES: usize = 200;
@@ -63,7 +63,10 @@ impl Machine {
     pub fn attribute(&mut self, owner: &Value, name: &str) -> Result<Value> {
         Ok(match owner {
             Value::Path(path) if path.len() < MAX_PATH_BYTES => Value::Path(format!("{path}.{name}").into()),
-            Value::Object(object) => self.member(*object, name, Some(*object)).unwrap_or_default(),
+            Value::Object(object) => {
+                let member = self.member(*object, name, Some(*object)).unwrap_or_default();
+                self.through_property(member)?
+            }
             Value::Class(class) => self.member(*class, name, None).unwrap_or_default(),
             Value::Tensor(tensor) => match (name, tensor.dtype) {
                 ("shape", _) => self.list_of_sizes(&tensor.shape)?,
@@ -76,13 +79,27 @@ impl Machine {
         })
     }
 
+    /// What reading a member gives: itself, or a property's value.
+    pub fn through_property(&mut self, member: Value) -> Result<Value> {
+        let Value::Function { code, .. } = &member else { return Ok(member) };
+        if code.has_decorator("property") {
+            return self.call(&member, &Arguments::default());
+        }
+        // A cached value may be stale, and a setter has taken the getter's name.
+        let is_opaque =
+            |name: &str| name.ends_with("property") || ["getter", "setter", "deleter"].contains(&name);
+        Ok(if code.decorator_names().any(is_opaque) { Value::Unknown } else { member })
+    }
+
     /// An attribute of `owner` or of its classes. A method comes bound to `receiver`.
     pub fn member(&self, owner: Id, name: &str, receiver: Option<Id>) -> Option<Value> {
         Some(match self.lineage(owner).find_map(|object| object.attributes.get(name))?.clone() {
             Value::Function { code, scope, receiver: None } if self.scopes[scope].class.is_some() => {
-                let is_static =
-                    |decorator: &Expr| matches!(decorator, Expr::Name(name) if name == "staticmethod");
-                let receiver = receiver.filter(|_| !code.decorators.iter().any(is_static));
+                // Without its class, every argument would land one place early.
+                if receiver.is_none() && code.has_decorator("classmethod") {
+                    return Some(Value::Unknown);
+                }
+                let receiver = receiver.filter(|_| !code.has_decorator("staticmethod"));
                 Value::Function { code, scope, receiver }
             }
             value => value,
@@ -119,7 +136,7 @@ impl Machine {
         let mut attributes = Names::new();
         for (key, value) in entries {
             let Value::Str(key) = self.evaluate(key)? else { return Ok(Value::Unknown) };
-            attributes.insert(key.to_string(), self.evaluate(value)?);
+            attributes.insert(key, self.evaluate(value)?);
         }
         Ok(Value::Dict(self.object(Object { attributes, ..Object::default() })?))
     }

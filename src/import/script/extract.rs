@@ -11,14 +11,30 @@ const MAX_CODE_BYTES: usize = 1 << 20;
 const MAX_BRACKETED_LINES: usize = 300;
 /// Each bracket that is never closed costs a search of all those lines.
 const MAX_UNCLOSED: usize = 200;
+const ASSIGNS: &str = r"(?:[-+*/%&|^@]{0,2}|<<|>>)=[^=]";
+const OPENS_BLOCK: &str = r"(?:async|def|class|with|for|while|if)\s|try:|match\s.*:\s*(?:#|$)";
 
 pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
+    whole(text).map_or_else(|| pieces(text, findings), Ok)
+}
+
+/// The statements of a text that is nothing but sound Python.
+fn whole(text: &str) -> Option<Vec<Stmt>> {
+    let code = Some(text).filter(|text| text.len() <= MAX_CODE_BYTES)?;
+    let program = Parser::new().ok()?.parse(code).ok()??;
+    (!program.iter().any(Stmt::lacks_body)).then_some(program)
+}
+
+fn pieces(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
     let looks_like_code = pattern!(
-        r"^\s*(?:(?:import|from|def|class|with|for|while|if|del|assert)\s|try:|@[A-Za-z0-9_.]+(?:\(|\s*$)",
-        r"|\(?[A-Za-z_*][A-Za-z0-9_.,*\s\[\]'\x22]*\)?\s*(?::[^=]{1,40})?[-+*/%]{0,2}=[^=]|\(?[A-Za-z_][A-Za-z0-9_.]*\()",
+        r"^\s*(?:(?:import|from|del|assert)\s|@[A-Za-z0-9_.]+(?:\(|\s*$)|",
+        OPENS_BLOCK,
+        r"|[(\[]?[A-Za-z_*[:^ascii:]][A-Za-z0-9_.,*\s\[\]'\x22[:^ascii:]-]*\)?\s*(?::[^=]{1,40})?",
+        ASSIGNS,
+        r"|\(?[A-Za-z_[:^ascii:]](?:[A-Za-z0-9_.[:^ascii:]]|\[[^\]]*\])*\()",
     );
     let is_frame = pattern!(r#"^\s*File "[^"]*", line [0-9]+"#);
-    let opens_block = pattern!(r"^\s*(?:(?:def|class|with|for|while|if)\s|try:|@)");
+    let opens_block = pattern!(r"^\s*(?:@|", OPENS_BLOCK, ")");
     let lines: Vec<&str> = text.lines().collect();
     let mut parser = Parser::new()?;
     let (mut program, mut next, mut parsed, mut unclosed) = (Vec::new(), 0, 0, 0);
@@ -27,13 +43,13 @@ pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
         next += 1;
         let is_echo = start > 0 && is_frame.is_match(lines[start - 1]);
         if pattern!(r#"^\s*r?(?:"""|''')"#).is_match(line) {
-            next = start + logical_line(rest).unwrap_or(1);
+            next = start + logical_line(rest).or_else(|| long_string(rest)).unwrap_or(1);
             continue;
         }
         if is_echo || !looks_like_code.is_match(line) {
             continue;
         }
-        let closed = logical_line(rest);
+        let closed = logical_line(rest).or_else(|| long_string(rest));
         if closed.is_none() {
             unclosed += 1;
             ensure!(unclosed <= MAX_UNCLOSED, "too many of its brackets are never closed");
@@ -78,19 +94,21 @@ pub fn statements(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
 /// Tells `with a:` from prose such as `with this code:`.
 fn is_header(parser: &mut Parser, lines: &[&str]) -> Result<bool> {
     let code = dedent(lines);
+    let body = if code.starts_with("match") { "case _: pass" } else { "pass" };
     Ok(code.starts_with("try:")
         || code.starts_with('@')
-        || parser.parse(&format!("{code}    pass\n"))?.is_some())
+        || parser.parse(&format!("{code}    {body}\n"))?.is_some())
 }
 
 /// Makes unknown whatever a line that cannot be read may have changed.
 fn forget_assigned(line: &str) -> Vec<Stmt> {
     let target = pattern!(
-        r"^\s*(?:(?:def|class)\s+)?([A-Za-z_][A-Za-z0-9_.,\s]*?)\s*",
-        r"(?:[-+*/%]{0,2}=[^=]|\.(?:to|half|float|double|bfloat16|append)\()",
+        r"^\s*(?:(?:def|class)\s+)?([A-Za-z_[:^ascii:]](?:[A-Za-z0-9_.,\s[:^ascii:]]|\[[^\],]*\])*?)\s*(?:",
+        ASSIGNS,
+        r"|\.(?:to|half|float|double|bfloat16|append)\()",
     );
     let names = group(target, line).into_iter().flat_map(|names| names.split(','));
-    let root = |name: &str| Expr::Name(name.trim().split('.').next().unwrap_or_default().to_string());
+    let root = |name: &str| Expr::Name(name.trim().split(['.', '[']).next().unwrap_or_default().to_string());
     names
         .filter(|name| !name.contains("backends"))
         .map(|name| Stmt::Assign(vec![root(name)], Expr::Unknown))
@@ -126,6 +144,12 @@ fn block(lines: &[&str], header: usize) -> usize {
         length = next;
     }
     length
+}
+
+/// How many lines a string takes that opens on the first, however many they are.
+fn long_string(lines: &[&str]) -> Option<usize> {
+    let quote = ["\"\"\"", "'''"].into_iter().find(|quote| lines[0].matches(quote).count() == 1)?;
+    Some(2 + lines[1..].iter().position(|line| line.contains(quote))?)
 }
 
 /// How many lines brackets, long strings and backslashes join to the first, if they ever close.

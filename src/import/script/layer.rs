@@ -51,7 +51,7 @@ impl Machine {
                     self.lists[children].push(last);
                 }
                 if let (Value::Str(name), Some(value)) = (name, arguments.positional.get(1)) {
-                    self.objects[object].attributes.insert(name.to_string(), value.clone());
+                    self.objects[object].attributes.insert(name, value.clone());
                 }
             }
             ("extend" | "insert" | "pop", _) => drop(self.objects[object].attributes.remove(CHILDREN)),
@@ -65,13 +65,21 @@ impl Machine {
     fn construct(&mut self, object: Id, arguments: &Arguments) -> Result<()> {
         let name = self.objects[object].layer.clone();
         let attributes = match (&*name, Kind::of(&name)) {
-            (_, Some(kind)) => self.convolution_layer(kind, arguments),
+            (_, Some(kind)) => self.convolution_layer(kind, arguments).unwrap_or_else(|| {
+                // Nothing is known of a layer without a name.
+                self.objects[object].layer = "".into();
+                Names::new()
+            }),
+            _ if name.starts_with("LazyConv") => {
+                self.trace.applied.push(false);
+                Names::new()
+            }
             ("Sequential", _) => {
                 let children = match &arguments.positional[..] {
                     [ordered @ Value::List(_)] => ordered.clone(),
                     layers => self.list(layers.to_vec())?,
                 };
-                Names::from([(CHILDREN.to_string(), children)])
+                Names::from([(CHILDREN.into(), children)])
             }
             ("Upsample", _) => arguments.named("size scale_factor"),
             ("PixelShuffle", _) => arguments.named("upscale_factor"),

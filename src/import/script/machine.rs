@@ -2,22 +2,24 @@
 
 use anyhow::{Result, ensure};
 
-use super::syntax::Stmt;
+use super::statement::Exits;
+use super::syntax::{Expr, Stmt};
 use super::value::{Autocast, Flags, Id, Names, Object, Value};
 use crate::case::Dtype;
 use crate::import::findings::Found;
+use crate::import::remarks::Remarks;
 
 const MAX_STEPS: u64 = 500_000;
 const MAX_DEPTH: usize = 150;
-const MAX_REMARKS: usize = 8;
 
 /// What following a script showed.
 #[derive(Default)]
 pub struct Trace {
     pub found: Vec<Found>,
-    pub notes: Vec<String>,
-    pub problems: Vec<String>,
-    pub has_layers: bool,
+    pub notes: Remarks,
+    pub problems: Remarks,
+    /// For each convolution layer that was built, whether it gave a case or a problem.
+    pub applied: Vec<bool>,
 }
 
 #[derive(Default)]
@@ -40,20 +42,39 @@ pub struct Machine {
     pub flags: Flags,
     pub autocast: Autocast,
     pub default_dtype: Option<Dtype>,
+    /// How this turn of the innermost loop may already have ended.
+    pub doubts: Exits,
     pub steps: u64,
     depth: usize,
     pub trace: Trace,
 }
 
-pub fn run(program: &[Stmt]) -> Result<Trace> {
+pub fn run(program: &[Stmt], has_snippet: bool) -> Result<Trace> {
     let mut machine =
         Machine { scopes: vec![Scope::default()], default_dtype: Some(Dtype::F32), ..Machine::default() };
     machine.set("__name__", Value::Str("__main__".into()));
     for statement in program {
+        // PyTorch's snippet has a reader of its own, which tells what is wrong with it.
+        let before = (has_snippet && is_of_snippet(statement))
+            .then(|| (std::mem::take(&mut machine.trace.problems), machine.trace.applied.len()));
         // A stray `return` at the top is a fragment of some function, and ends nothing.
         machine.execute(statement)?;
+        if let Some((problems, layers)) = before {
+            machine.trace.problems = problems;
+            machine.trace.applied[layers..].fill(true);
+        }
     }
     Ok(machine.trace)
+}
+
+/// Whether this is `net = torch.nn.Conv…(…)` or `out = net(data)`.
+fn is_of_snippet(statement: &Stmt) -> bool {
+    let Stmt::Assign(targets, Expr::Call(callee, arguments)) = statement else { return false };
+    match (&targets[..], &**callee, &arguments[..]) {
+        ([Expr::Name(net)], Expr::Attribute(_, layer), _) => net == "net" && layer.starts_with("Conv"),
+        (_, Expr::Name(net), [Expr::Name(data)]) => net == "net" && data == "data",
+        _ => false,
+    }
 }
 
 impl Machine {
@@ -95,7 +116,7 @@ impl Machine {
     }
 
     pub fn set(&mut self, name: &str, value: Value) {
-        self.scopes[self.scope].names.insert(name.to_string(), value);
+        self.scopes[self.scope].names.insert(name.into(), value);
     }
 
     pub fn list(&mut self, items: Vec<Value>) -> Result<Value> {
@@ -168,11 +189,11 @@ impl Machine {
     }
 
     pub fn note(&mut self, note: &str) {
-        remember(&mut self.trace.notes, note);
+        self.trace.notes.add(note);
     }
 
     pub fn problem(&mut self, problem: &str) {
-        remember(&mut self.trace.problems, problem);
+        self.trace.problems.add(problem);
     }
 }
 
@@ -181,10 +202,4 @@ pub const CHILDREN: &str = "_modules";
 
 pub fn range_item(start: i64, step: i64, index: u64) -> Value {
     i64::try_from(i128::from(start) + i128::from(step) * i128::from(index)).map_or(Value::Unknown, Value::Int)
-}
-
-fn remember(remarks: &mut Vec<String>, remark: &str) {
-    if remarks.len() < MAX_REMARKS && !remarks.iter().any(|known| known == remark) {
-        remarks.push(remark.to_string());
-    }
 }

@@ -17,7 +17,12 @@ mod value;
 use super::findings::Findings;
 use super::scan::pattern;
 use crate::case::Case;
+use crate::text::counted;
 use machine::Trace;
+
+pub fn names_convolution(text: &str) -> bool {
+    pattern!("[cC]onv(?:Transpose|_transpose)?[123]d").is_match(text)
+}
 
 /// Reads the Python in `text`, and tells whether any was worth following.
 pub fn read(text: &str, has_snippet: bool, findings: &mut Findings) -> bool {
@@ -27,10 +32,10 @@ pub fn read(text: &str, has_snippet: bool, findings: &mut Findings) -> bool {
     if model_zoo.is_match(text) {
         findings.hint("the script's layers are inside a model-zoo network");
     }
-    if !pattern!("[cC]onv(?:Transpose|_transpose)?[123]d").is_match(text) {
+    if !names_convolution(text) {
         return false;
     }
-    match extract::statements(text, findings).and_then(|program| machine::run(&program)) {
+    match extract::statements(text, findings).and_then(|program| machine::run(&program, has_snippet)) {
         Ok(trace) => keep(trace, has_snippet, findings),
         Err(error) => findings.problem(format!("the script: {error:#}")),
     }
@@ -48,14 +53,20 @@ fn keep(mut trace: Trace, has_snippet: bool, findings: &mut Findings) {
         trace
             .found
             .retain(|found| !findings.with_shapes_of(&found.case).any(|known| overrules(known, &found.case)));
-        trace.problems.clear();
+    }
+    let unapplied = trace.applied.iter().filter(|applied| !**applied).count();
+    if unapplied > 0 {
+        let layers = counted(unapplied, "convolution layer");
+        let remark = format!("{layers} that the script builds but was not seen to apply to a known tensor");
+        // Beside a report, layers with no input at all are only a quotation from the model.
+        if trace.found.len() <= usize::from(has_snippet) {
+            findings.hint(remark);
+        } else {
+            trace.problems.add(&remark);
+        }
     }
     trace.found.into_iter().for_each(|found| findings.add("the script", Ok(found)));
-    trace.notes.into_iter().for_each(|note| findings.note(note));
-    if trace.has_layers && trace.problems.is_empty() {
-        findings.hint("the script has a convolution layer, but never applies it to a tensor of known shape");
-    }
-    trace.problems.into_iter().for_each(|problem| findings.problem(problem));
+    findings.append(trace.notes, trace.problems);
 }
 
 #[cfg(test)]

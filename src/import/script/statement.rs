@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 
 use super::machine::{Machine, Scope, range_item};
 use super::syntax::{Expr, Stmt};
-use super::value::{Autocast, Context, Object, Value};
+use super::value::{Arguments, Autocast, Context, Object, Value};
 
 /// A loop is left after this many steps: benchmarks repeat one call thousands of times.
 const STEPS_OF_A_LOOP: u64 = 50_000;
+const LONG_LOOP: &str = "a long loop of the script was followed for its first turns only";
 /// More turns than any program that is meant to end takes.
 const MAX_TURNS: u64 = 100_000_000;
 /// The methods that change their receiver in a way that matters.
@@ -31,6 +32,26 @@ pub enum Flow {
     Break,
     Continue,
     Return(Value),
+}
+
+/// The ways out that statements which were not followed may have taken.
+#[derive(Clone, Copy, Default)]
+pub struct Exits {
+    returns: bool,
+    breaks: bool,
+    continues: bool,
+}
+
+impl Exits {
+    fn add(&mut self, other: Exits) {
+        self.returns |= other.returns;
+        self.breaks |= other.breaks;
+        self.continues |= other.continues;
+    }
+
+    fn flow(self) -> Flow {
+        if self.returns { Flow::Return(Value::Unknown) } else { Flow::Next }
+    }
 }
 
 impl Machine {
@@ -64,14 +85,26 @@ impl Machine {
                 );
             }
             Stmt::Class { name, bases, body } => self.define_class(name, bases, body)?,
-            Stmt::If(condition, then, otherwise) => {
-                return match self.condition(condition)? {
-                    Some(holds) => self.execute_all(if holds { then } else { otherwise }),
-                    None => {
-                        let may_return = self.forget_effects(then)? | self.forget_effects(otherwise)?;
-                        Ok(if may_return { Flow::Return(Value::Unknown) } else { Flow::Next })
-                    }
-                };
+            Stmt::If { condition, then, otherwise, has_convolution } => {
+                if let Some(holds) = self.condition(condition)? {
+                    return self.execute_all(if holds { then } else { otherwise });
+                }
+                if *has_convolution {
+                    self.problem(
+                        "a convolution in the script: it is under a condition that cannot be decided",
+                    );
+                }
+                let mut exits = self.forget_effects(then)?;
+                exits.add(self.forget_effects(otherwise)?);
+                self.doubts.add(exits);
+                return Ok(exits.flow());
+            }
+            Stmt::Try(body, finally) => {
+                let flow = self.execute_all(body)?;
+                return Ok(match self.execute_all(finally)? {
+                    Flow::Next => flow,
+                    overriding => overriding,
+                });
             }
             Stmt::For(target, items, body) => return self.for_loop(target, items, body),
             Stmt::While(condition, body) => return self.while_loop(condition, body),
@@ -95,11 +128,11 @@ impl Machine {
                 Value::Context(Context::Autocast(autocast)) => {
                     outer_autocast.get_or_insert(std::mem::replace(&mut self.autocast, autocast));
                 }
-                Value::Unknown if may_be_autocast(context) => {
-                    outer_autocast.get_or_insert(std::mem::replace(&mut self.autocast, Autocast::Unknown));
-                }
                 Value::Context(Context::Flags(flags)) => {
                     outer_flags.get_or_insert(std::mem::replace(&mut self.flags, flags));
+                }
+                value if self.may_be_autocast(context, &value)? => {
+                    outer_autocast.get_or_insert(std::mem::replace(&mut self.autocast, Autocast::Unknown));
                 }
                 _ => {}
             }
@@ -108,6 +141,28 @@ impl Machine {
         self.autocast = outer_autocast.unwrap_or(self.autocast);
         self.flags = outer_flags.unwrap_or(self.flags);
         result
+    }
+
+    /// Most contexts from libraries are profilers, streams and the like, and change nothing. The script's
+    /// own, and its decorators, may wrap anything.
+    fn may_be_autocast(&mut self, context: &Expr, value: &Value) -> Result<bool> {
+        let Expr::Call(callee, _) = context else {
+            return Ok(matches!(value, Value::Unknown) || self.is_own(value));
+        };
+        let maker = self.evaluate(callee)?;
+        let is_suspect = match &**callee {
+            Expr::Name(name) => name.contains("cast") || matches!(maker, Value::Unknown),
+            Expr::Attribute(_, name) => name.contains("cast"),
+            _ => false,
+        };
+        Ok(self.is_own(&maker) || (is_suspect && matches!(value, Value::Unknown)))
+    }
+
+    fn is_own(&self, value: &Value) -> bool {
+        match value {
+            Value::Object(object) => self.objects[*object].class.is_some(),
+            other => matches!(other, Value::Function { .. } | Value::Class(_)),
+        }
     }
 
     fn define_class(&mut self, name: &str, bases: &[Expr], body: &[Stmt]) -> Result<()> {
@@ -145,46 +200,76 @@ impl Machine {
         let start = self.steps;
         for item in items {
             if self.steps - start > STEPS_OF_A_LOOP {
-                self.note("a long loop of the script was followed for its first turns only");
-                self.assign(target, Value::Unknown)?;
-                self.forget_effects(body)?;
-                break;
+                return self.leave_loop(LONG_LOOP, target, body);
             }
             self.spend(1)?;
             self.assign(target, item)?;
-            match self.execute_all(body)? {
-                Flow::Break => break,
-                flow @ Flow::Return(_) => return Ok(flow),
-                Flow::Next | Flow::Continue => {}
+            if let Some(flow) = self.turn(target, body)? {
+                return Ok(flow);
             }
         }
         Ok(Flow::Next)
     }
 
     fn while_loop(&mut self, condition: &Expr, body: &[Stmt]) -> Result<Flow> {
+        let start = self.steps;
         loop {
             match self.condition(condition)? {
                 Some(true) => {}
                 Some(false) => return Ok(Flow::Next),
                 None => return self.unknown_turns(body),
             }
-            match self.execute_all(body)? {
-                Flow::Break => return Ok(Flow::Next),
-                flow @ Flow::Return(_) => return Ok(flow),
-                Flow::Next | Flow::Continue => {}
+            // With no convolution to keep, an endless loop runs into the limit on steps.
+            if self.steps - start > STEPS_OF_A_LOOP && !self.trace.found.is_empty() {
+                return self.leave_loop(LONG_LOOP, &Expr::Unknown, body);
+            }
+            if let Some(flow) = self.turn(&Expr::Unknown, body)? {
+                return Ok(flow);
             }
         }
     }
 
-    /// Follows the first turn of a loop whose length is unknown.
-    fn unknown_turns(&mut self, body: &[Stmt]) -> Result<Flow> {
-        self.execute_all(body)?;
-        Ok(if self.forget_effects(body)? { Flow::Return(Value::Unknown) } else { Flow::Next })
+    /// Follows one turn. If that is the last to follow, tells how to go on after the loop.
+    fn turn(&mut self, target: &Expr, body: &[Stmt]) -> Result<Option<Flow>> {
+        let (flow, doubts) = self.doubtful(body)?;
+        let ends = matches!(flow, Flow::Break | Flow::Return(_));
+        if doubts.breaks || (doubts.continues && ends) {
+            let note =
+                "a loop of the script was followed only to a `break` or `continue` that cannot be decided";
+            return self.leave_loop(note, target, body).map(Some);
+        }
+        if doubts.continues {
+            self.forget_effects(body)?;
+        }
+        Ok(match flow {
+            Flow::Break => Some(Flow::Next),
+            Flow::Return(_) => Some(flow),
+            Flow::Next | Flow::Continue => None,
+        })
     }
 
-    /// Forgets all that `statements` may have changed, and tells whether they may have returned.
-    fn forget_effects(&mut self, statements: &[Stmt]) -> Result<bool> {
-        let mut may_return = false;
+    /// Follows a loop's body, and tells which ways out it may have taken before it ended as it did.
+    fn doubtful(&mut self, body: &[Stmt]) -> Result<(Flow, Exits)> {
+        let outer = std::mem::take(&mut self.doubts);
+        let flow = self.execute_all(body)?;
+        Ok((flow, std::mem::replace(&mut self.doubts, outer)))
+    }
+
+    fn leave_loop(&mut self, note: &str, target: &Expr, body: &[Stmt]) -> Result<Flow> {
+        self.note(note);
+        self.assign(target, Value::Unknown)?;
+        Ok(self.forget_effects(body)?.flow())
+    }
+
+    /// Follows the first turn of a loop whose length is unknown.
+    fn unknown_turns(&mut self, body: &[Stmt]) -> Result<Flow> {
+        self.doubtful(body)?;
+        Ok(self.forget_effects(body)?.flow())
+    }
+
+    /// Forgets all that `statements` may have changed.
+    fn forget_effects(&mut self, statements: &[Stmt]) -> Result<Exits> {
+        let mut exits = Exits::default();
         for statement in statements {
             self.spend(1)?;
             match statement {
@@ -194,19 +279,23 @@ impl Machine {
                 Stmt::Expr(call) => self.forget_receiver(call)?,
                 Stmt::Def(code) => self.set(&code.name, Value::Unknown),
                 Stmt::Class { name, .. } => self.set(name, Value::Unknown),
-                Stmt::If(_, then, otherwise) => {
-                    may_return |= self.forget_effects(then)? | self.forget_effects(otherwise)?;
+                Stmt::If { then: first, otherwise: second, .. } | Stmt::Try(first, second) => {
+                    exits.add(self.forget_effects(first)?);
+                    exits.add(self.forget_effects(second)?);
                 }
                 Stmt::For(target, _, body) => {
                     self.assign(target, Value::Unknown)?;
-                    may_return |= self.forget_effects(body)?;
+                    exits.returns |= self.forget_effects(body)?.returns;
                 }
-                Stmt::While(_, body) | Stmt::With(_, body) => may_return |= self.forget_effects(body)?,
-                Stmt::Return(_) => may_return = true,
-                Stmt::Import { .. } | Stmt::Global(_) | Stmt::Break | Stmt::Continue => {}
+                Stmt::While(_, body) => exits.returns |= self.forget_effects(body)?.returns,
+                Stmt::With(_, body) => exits.add(self.forget_effects(body)?),
+                Stmt::Return(_) => exits.returns = true,
+                Stmt::Break => exits.breaks = true,
+                Stmt::Continue => exits.continues = true,
+                Stmt::Import { .. } | Stmt::Global(_) => {}
             }
         }
-        Ok(may_return)
+        Ok(exits)
     }
 
     fn forget_receiver(&mut self, mut expr: &Expr) -> Result<()> {
@@ -229,7 +318,10 @@ impl Machine {
             let Expr::Name(name) = name else { continue };
             let value = self.get(name).unwrap_or_default();
             for scope in self.visible_scopes().collect::<Vec<_>>() {
-                self.scopes[scope].names.entry(name.clone()).and_modify(|outer| *outer = Value::Unknown);
+                self.scopes[scope]
+                    .names
+                    .entry(name.as_str().into())
+                    .and_modify(|outer| *outer = Value::Unknown);
             }
             self.set(name, value);
         }
@@ -245,16 +337,19 @@ impl Machine {
                 targets.iter().zip(items).try_for_each(|(target, item)| self.assign(target, item))?;
             }
             Expr::Attribute(owner, name) => match self.evaluate(owner)? {
-                Value::Object(id) | Value::Class(id) => {
-                    drop(self.objects[id].attributes.insert(name.clone(), value))
-                }
+                Value::Object(id) | Value::Class(id) => match &self.member(id, name, Some(id)) {
+                    Some(setter @ Value::Function { code, .. }) if code.has_decorator("setter") => {
+                        drop(self.call(setter, &Arguments::of(value))?)
+                    }
+                    _ => drop(self.objects[id].attributes.insert(name.as_str().into(), value)),
+                },
                 Value::Tensor(_) if name == "data" => self.assign(owner, value)?,
                 Value::Path(path) => self.set_flag(&path, name, &value),
                 _ => {}
             },
             Expr::Index(owner, index) => match (self.evaluate(owner)?, self.evaluate(index)?) {
                 (Value::Dict(dict), Value::Str(key)) => {
-                    drop(self.objects[dict].attributes.insert(key.to_string(), value))
+                    drop(self.objects[dict].attributes.insert(key, value))
                 }
                 (Value::List(list), index) => {
                     match super::tensor::position(index.int(), self.lists[list].len()) {
@@ -285,15 +380,5 @@ impl Machine {
             }
             _ => {}
         }
-    }
-}
-
-/// Most contexts that are not understood are profilers, streams and the like, and change nothing.
-fn may_be_autocast(context: &Expr) -> bool {
-    match context {
-        Expr::Call(callee, _) => {
-            matches!(&**callee, Expr::Name(name) | Expr::Attribute(_, name) if name.contains("cast"))
-        }
-        _ => true,
     }
 }

@@ -6,7 +6,11 @@ use std::rc::Rc;
 use anyhow::{Result, bail, ensure};
 use tree_sitter::{Node, ParseOptions, ParseState};
 
+use crate::import::scan::pattern;
+
 const MAX_NESTING: usize = 100;
+/// A name is copied each time that it is used.
+const MAX_NAME_BYTES: usize = 500;
 /// The parser reports every hundred steps or so. Recovery from errors can be quadratic.
 const MAX_PROGRESS_REPORTS: usize = 3000;
 
@@ -54,15 +58,43 @@ pub struct Function {
     pub body: Vec<Stmt>,
 }
 
+impl Function {
+    /// The last name of each decorator that is not called: `setter` for `@size.setter`.
+    pub fn decorator_names(&self) -> impl Iterator<Item = &str> {
+        self.decorators.iter().filter_map(|decorator| match decorator {
+            Expr::Name(name) | Expr::Attribute(_, name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    pub fn has_decorator(&self, name: &str) -> bool {
+        self.decorator_names().any(|own| own == name)
+    }
+}
+
 #[derive(Debug)]
 pub enum Stmt {
     Expr(Expr),
     Assign(Vec<Expr>, Expr),
-    Import { name: String, path: String },
+    Import {
+        name: String,
+        path: String,
+    },
     Global(Vec<Expr>),
     Def(Rc<Function>),
-    Class { name: String, bases: Vec<Expr>, body: Vec<Stmt> },
-    If(Expr, Vec<Stmt>, Vec<Stmt>),
+    Class {
+        name: String,
+        bases: Vec<Expr>,
+        body: Vec<Stmt>,
+    },
+    If {
+        condition: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+        has_convolution: bool,
+    },
+    /// The body with its `else`, and the `finally`. Nothing is taken to raise.
+    Try(Vec<Stmt>, Vec<Stmt>),
     For(Expr, Expr, Vec<Stmt>),
     While(Expr, Vec<Stmt>),
     With(Vec<Expr>, Vec<Stmt>),
@@ -77,7 +109,7 @@ impl Stmt {
         match self {
             Stmt::Def(function) => function.body.is_empty(),
             Stmt::For(_, _, body) | Stmt::While(_, body) | Stmt::Class { body, .. } => body.is_empty(),
-            Stmt::If(condition, body, _) => body.is_empty() && !matches!(condition, Expr::Name(_)),
+            Stmt::If { condition, then, .. } => then.is_empty() && !matches!(condition, Expr::Name(_)),
             Stmt::With(contexts, body) => body.is_empty() && matches!(contexts[..], [Expr::Call(..), ..]),
             _ => false,
         }
@@ -109,12 +141,12 @@ impl Parser {
         self.parser.reset();
         ensure!(self.progress_reports <= MAX_PROGRESS_REPORTS, "it is too long or tangled to parse");
         let Some(tree) = tree.filter(|tree| !tree.root_node().has_error()) else { return Ok(None) };
-        check_nesting(tree.root_node())?;
+        check_limits(tree.root_node())?;
         Ok(Some(Source(code).block(Some(tree.root_node()))))
     }
 }
 
-fn check_nesting(root: Node) -> Result<()> {
+fn check_limits(root: Node) -> Result<()> {
     let mut unvisited = vec![(root, 0)];
     while let Some((node, depth)) = unvisited.pop() {
         let nested = children(node);
@@ -123,6 +155,11 @@ fn check_nesting(root: Node) -> Result<()> {
         if depth > MAX_NESTING {
             bail!("it nests more than {MAX_NESTING} levels deep");
         }
+        let is_name = matches!(node.kind(), "identifier" | "dotted_name" | "relative_import");
+        ensure!(
+            !is_name || node.byte_range().len() <= MAX_NAME_BYTES,
+            "it has a name of more than {MAX_NAME_BYTES} bytes"
+        );
         unvisited.extend(nested.into_iter().map(|child| (child, depth)));
     }
     Ok(())
@@ -160,7 +197,42 @@ impl Source<'_> {
     }
 
     fn block(&self, node: Option<Node>) -> Vec<Stmt> {
-        node.map(children).into_iter().flatten().flat_map(|child| self.statement(child)).collect()
+        let mut statements = Vec::new();
+        for child in node.map(children).into_iter().flatten() {
+            let walruses = self.walrus_targets(child);
+            if !walruses.is_empty() {
+                statements.push(Stmt::Assign(walruses, Expr::Unknown));
+            }
+            statements.extend(self.statement(child));
+            if let ("for_statement" | "while_statement", Some(clause)) =
+                (child.kind(), child.child_by_field_name("alternative"))
+            {
+                let body = self.block(clause.child_by_field_name("body"));
+                statements.push(self.branch(clause, Expr::Unknown, body, Vec::new()));
+            }
+        }
+        statements
+    }
+
+    /// The names that `:=` binds in a statement's own expressions. Any of those may be skipped, so all are unknown.
+    fn walrus_targets(&self, node: Node) -> Vec<Expr> {
+        if node.kind() == "block" || !self.0.get(node.byte_range()).is_some_and(|text| text.contains(":=")) {
+            return Vec::new();
+        }
+        let own = (node.kind() == "named_expression").then(|| self.field(node, "name"));
+        children(node).into_iter().flat_map(|child| self.walrus_targets(child)).chain(own).collect()
+    }
+
+    fn branch(&self, node: Node, condition: Expr, then: Vec<Stmt>, otherwise: Vec<Stmt>) -> Stmt {
+        let call = pattern!(r"(?:Conv(?:Transpose)?|conv(?:_transpose)?)[123]d\(");
+        let has_convolution = self.0.get(node.byte_range()).is_some_and(|text| call.is_match(text));
+        Stmt::If { condition, then, otherwise, has_convolution }
+    }
+
+    /// The block of a `try` statement's `else` or `finally`.
+    fn clause(&self, node: Node, kind: &str) -> Vec<Stmt> {
+        let clause = children(node).into_iter().find(|child| child.kind() == kind);
+        self.block(clause.and_then(|clause| children(clause).pop()))
     }
 
     fn statement(&self, node: Node) -> Vec<Stmt> {
@@ -193,7 +265,7 @@ impl Source<'_> {
                     "else_clause" => self.block(branch.child_by_field_name("body")),
                     _ => {
                         let then = self.block(branch.child_by_field_name("consequence"));
-                        vec![Stmt::If(self.field(branch, "condition"), then, otherwise)]
+                        vec![self.branch(node, self.field(branch, "condition"), then, otherwise)]
                     }
                 });
             }
@@ -203,8 +275,11 @@ impl Source<'_> {
                 let items = children(node).first().map(|&clause| children(clause)).unwrap_or_default();
                 Stmt::With(items.into_iter().map(|item| self.field(item, "value")).collect(), body())
             }
-            "try_statement" => Stmt::With(Vec::new(), body()),
-            "match_statement" => Stmt::If(Expr::Unknown, self.arms(node), Vec::new()),
+            "try_statement" => {
+                let unbroken = body().into_iter().chain(self.clause(node, "else_clause"));
+                Stmt::Try(unbroken.collect(), self.clause(node, "finally_clause"))
+            }
+            "match_statement" => self.branch(node, Expr::Unknown, self.arms(node), Vec::new()),
             "return_statement" => Stmt::Return(self.first(node)),
             "delete_statement" => Stmt::Assign(self.exprs(node), Expr::Unknown),
             "global_statement" | "nonlocal_statement" => Stmt::Global(self.exprs(node)),
@@ -316,6 +391,7 @@ impl Source<'_> {
                 Expr::Dict(children(node).into_iter().map(entry).collect())
             }
             "parenthesized_expression" | "as_pattern" => self.first(node),
+            "named_expression" => self.field(node, "value"),
             "not_operator" => Expr::Not(field("argument")),
             "unary_operator" => {
                 Expr::Binary(self.field_text(node, "operator"), Expr::Int(0).into(), field("argument"))

@@ -1,5 +1,5 @@
 use crate::case::{Dtype, Layout};
-use crate::import::testing::{assert_reads, cases, one, refusal};
+use crate::import::testing::{assert_reads, cases, notes, one, refusal};
 
 const SETUP: &str =
     "import torch\nfrom torch import nn\nx = torch.randn(2, 4, 8, 8)\nconv = nn.Conv2d(4, 6, 3)\n";
@@ -148,7 +148,7 @@ fn a_long_benchmark_loop_is_one_case() {
 #[test]
 fn scripts_without_end_are_refused() {
     for (code, reason) in [
-        ("while True:\n    conv(x)".to_string(), "does not end"),
+        ("while True:\n    pass".to_string(), "does not end"),
         ("for i in range(10 ** 15):\n    conv(x)".into(), "never end"),
         ("a = [0] * 10 ** 12".into(), "does not end"),
         ("a = [0]\nwhile True:\n    a = a + a".into(), "does not end"),
@@ -157,7 +157,110 @@ fn scripts_without_end_are_refused() {
         (format!("a = {}1{}", "(".repeat(20_000), ")".repeat(20_000)), "nests more"),
         (format!("a = 1{}", "+1".repeat(20_000)), "nests more"),
         (format!("a = '{}'", "x".repeat(1 << 20)), "1 MiB"),
+        (format!("{} = 1", "a".repeat(501)), "a name of more"),
     ] {
         assert!(refusal(&after_setup(&code)).contains(reason), "{code:.80}");
+    }
+}
+
+/// The batch that `code` leaves in `n`, which must be the same in a file and in a paste.
+fn batch(code: &str) -> Option<u64> {
+    let script = after_setup(&format!("n = 2\n{code}\nconv(torch.randn(n, 4, 8, 8))"));
+    let [file, paste] = [script.clone(), format!("Why does it fail?\n{script}")].map(|text| {
+        crate::import::read(text.as_bytes()).ok().map(|imported| imported.cases.last().unwrap().input[0])
+    });
+    assert_eq!(file, paste, "{code:.200}");
+    file
+}
+
+#[test]
+fn a_value_is_right_or_unknown() {
+    const RECORD: &str = "@dataclass\nclass C:\n    a: int = 3\n";
+    const PROPERTY: &str = "class C:\n    v = 0\n    @property\n    def p(self):\n        return self.v\n";
+    let prose = "n = 9\n".repeat(400);
+    for (code, expected) in [
+        ("n <<= 2", Some(8)),
+        ("n |= 1", None),
+        ("n, größe = 16, 8", Some(16)),
+        ("a = [[]]\na[-1].append(5)\nn = len(a[0])", Some(1)),
+        ("match size:\n    case 'big':\n        n = 64\n    case _:\n        n = 8", None),
+        ("async def f():\n    n = 64", Some(2)),
+        (&format!("\"\"\"\n{prose}\"\"\""), Some(2)),
+        (&format!("usage = \"\"\"\n{prose}\"\"\""), Some(2)),
+        (&format!("{RECORD}n = C().a"), Some(3)),
+        (&format!("{RECORD}n = C(a=64).a"), Some(64)),
+        (&format!("{RECORD}n = C(64).a"), None),
+        (&format!("{RECORD}    def __post_init__(self):\n        self.a *= 2\nn = C().a"), Some(6)),
+        (&format!("{PROPERTY}n = 4 if C().p else 5"), Some(5)),
+        (
+            &format!(
+                "{PROPERTY}    @p.setter\n    def p(self, v):\n        self.v = v + 1\nc = C()\nc.p = 6\nn = c.v"
+            ),
+            Some(7),
+        ),
+        ("class C:\n    @classmethod\n    def f(cls, a=3):\n        return a\nn = C.f(4)", None),
+        ("try:\n    n = 3\nexcept E:\n    pass\nelse:\n    n += 1\nfinally:\n    n *= 2", Some(8)),
+        ("for i in range(2):\n    pass\nelse:\n    n = 3", None),
+        ("if (n := 64) > 0:\n    pass", None),
+        ("for i in range(5):\n    if args.stop:\n        break\n    n *= 2", None),
+        ("for i in range(5):\n    if args.skip:\n        continue\n    n *= 2", None),
+        ("for i in range(2):\n    while busy():\n        if done():\n            break\n    n *= 2", Some(8)),
+    ] {
+        assert_eq!(batch(code), expected, "{code:.200}");
+    }
+}
+
+#[test]
+fn a_convolution_follows_adaptive_pooling() {
+    for pool in ["nn.AdaptiveAvgPool2d(5)(x)", "F.adaptive_max_pool2d(x, (5, 5))"] {
+        assert_eq!(inputs(&after_setup(&format!("conv({pool})"))), [[2, 4, 5, 5]]);
+    }
+}
+
+#[test]
+fn the_scripts_own_contexts_may_be_autocast() {
+    for code in [
+        "@contextmanager\ndef amp():\n    with torch.autocast('cuda'):\n        yield\nwith amp():\n    conv(x)",
+        "def amp():\n    return torch.autocast('cuda') if args.amp else nullcontext()\nwith amp():\n    conv(x)",
+        "class Amp:\n    def __enter__(self):\n        pass\nwith Amp():\n    conv(x)",
+    ] {
+        assert!(refusal(&after_setup(code)).contains("whether autocast is on"), "{code}");
+    }
+    let plain = "def amp():\n    return torch.autocast('cuda')\nwith amp(), torch.no_grad():\n    conv(x)";
+    assert_eq!(one(&after_setup(plain)).dtype, Dtype::F16);
+}
+
+#[test]
+fn a_convolution_that_is_not_reached_is_told() {
+    assert!(!notes(&after_setup("conv(x)")).contains("left out"));
+    for (code, note) in [
+        ("c = nn.Conv2d(4, 4, 1)\nif args.big:\n    c(x)", "1 convolution layer"),
+        ("checkpoint(nn.Conv2d(4, 4, 1), x)\nnn.LazyConv2d(8, 5)(x)", "2 convolution layers"),
+        ("if args.big:\n    F.conv2d(x, w)", "cannot be decided"),
+    ] {
+        assert!(notes(&after_setup(&format!("conv(x)\n{code}"))).contains(note), "{code}");
+    }
+}
+
+#[test]
+fn what_pytorch_refuses_is_refused() {
+    for (code, reason) in [
+        ("nn.Conv2d(4, 6, 3, dialation=2)(x)", "no argument `dialation`"),
+        ("F.conv2d(x, conv.weight, strides=2)", "no argument `strides`"),
+        ("nn.Conv2d(4, 6, 3, 1, stride=2)(x)", "`stride` is given twice"),
+        ("nn.Conv2d(4, 6, 3, padding='same', stride=2)(x)", "padding='same'"),
+    ] {
+        assert!(refusal(&after_setup(code)).contains(reason), "{code}");
+    }
+}
+
+#[test]
+fn a_long_while_loop_keeps_its_convolution() {
+    for code in [
+        "while True:\n    conv(x)",
+        "while True:\n    conv(x)\n    if time.time() - t > 10:\n        break",
+        "i = 0\nwhile i < 100000:\n    conv(x)\n    i += 1",
+    ] {
+        assert_eq!(inputs(&after_setup(code)), [[2, 4, 8, 8]], "{code}");
     }
 }

@@ -24,7 +24,9 @@ impl Machine {
         let name = path.rsplit('.').next().unwrap_or(path);
         let first = arguments.first();
         if let Some(kind) = Kind::of(name).filter(|_| name.starts_with('c')) {
-            return Ok(self.convolve(kind, &arguments.named(kind.function_signature())));
+            let signature = kind.function_signature();
+            let fits = self.accepts(signature, arguments);
+            return Ok(if fits { self.convolve(kind, &arguments.named(signature)) } else { Value::Unknown });
         }
         Ok(match name {
             "randn" | "rand" | "zeros" | "ones" | "empty" => {
@@ -225,7 +227,7 @@ impl Machine {
 
 pub fn pool_signature(name: &str) -> &'static str {
     match name.get(..3).map(str::to_lowercase).as_deref() {
-        Some("someone") => "output_size return_indices",
+        Some("ada") => "output_size return_indices",
         Some("avg") => "kernel_size stride padding ceil_mode",
         _ if name.starts_with('M') => "kernel_size stride padding dilation return_indices ceil_mode",
         _ => "kernel_size stride padding dilation ceil_mode return_indices",

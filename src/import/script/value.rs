@@ -11,7 +11,8 @@ use crate::case::Dtype;
 /// of them can exhaust the stack.
 pub type Id = usize;
 
-pub type Names = BTreeMap<String, Value>;
+/// Keys are shared, so that copying costs the same however long they are.
+pub type Names = BTreeMap<Rc<str>, Value>;
 
 #[derive(Clone, Debug, Default)]
 pub enum Value {
@@ -94,7 +95,7 @@ impl Arguments {
 
     /// All arguments by name, given the parameters' names in order.
     pub fn named(&self, signature: &str) -> Names {
-        let positional = signature.split(' ').map(String::from).zip(self.positional.iter().cloned());
+        let positional = signature.split(' ').map(Rc::from).zip(self.positional.iter().cloned());
         positional.chain(self.keywords.clone()).collect()
     }
 
