@@ -1,6 +1,6 @@
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::flags::{DeviceChoice, RunFlags, parse_duration};
 use super::{Exit, import::write_cases, input, launch, tell};
 use crate::capture::{self, Recording};
 use crate::runner::suspects;
-use crate::{import, locate, render, stop};
+use crate::{locate, render, stop};
 
 /// Record the convolutions that a program runs, and find the one that it died in
 #[derive(Args)]
@@ -69,6 +69,14 @@ impl Capture {
                 recording.cases.iter().find(is_it).map_or("suspect".into(), |case| case.id.clone());
         }
         recording.notes.iter().for_each(|note| tell("note", note));
+        if let Some(path) =
+            self.cases.as_deref().filter(|path| recording.cases.is_empty() && has_content(path))
+        {
+            tell(
+                "note",
+                &format!("nothing was recorded, so {} still holds its earlier cases", path.display()),
+            );
+        }
         // From here on nothing may replace the program's own exit status.
         let saved = self.cases.as_deref().filter(|_| !recording.cases.is_empty()).filter(|path| {
             let written =
@@ -126,18 +134,16 @@ fn ensure_replaceable(path: &Path) -> Result<()> {
         let folder = std::path::absolute(path)?.with_file_name("");
         return Ok(tempfile::tempfile_in(folder).map(drop)?);
     }
-    let mut head = Vec::new();
     if path.is_file() || path.is_dir() {
-        File::options()
-            .read(true)
-            .append(true)
-            .open(path)?
-            .take(import::HEAD_BYTES as u64)
-            .read_to_end(&mut head)?;
+        let file = File::options().read(true).append(true).open(path)?;
+        ensure!(
+            !has_content(path) || input::read_case_file(file).is_ok(),
+            "it exists and is not a case file; choose another name"
+        );
     }
-    ensure!(
-        head.is_empty() || import::is_case_file(&head),
-        "it exists and is not a case file; choose another name"
-    );
     Ok(())
+}
+
+fn has_content(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
 }

@@ -134,24 +134,29 @@ fn read_file(path: &Path, words: &mut String) -> Result<Vec<Case>> {
 }
 
 /// Reads a case file, or imports any other text.
-fn read_cases(mut reader: impl Read, name: &str, words: &mut String) -> Result<Vec<Case>> {
-    let mut bytes = Vec::new();
-    reader.by_ref().take(import::HEAD_BYTES as u64).read_to_end(&mut bytes)?;
-    let mut cases = if import::is_case_file(&bytes) {
-        reader.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_FILE_BYTES,
-            "a case file may hold at most {}",
-            text::exact_bytes(MAX_FILE_BYTES)
-        );
-        read::parse(&text::decode(&bytes))?
+fn read_cases(reader: impl Read, name: &str, words: &mut String) -> Result<Vec<Case>> {
+    let mut reader = import::utf8(reader).context("cannot read the text")?;
+    let head = import::read_head(&mut reader).context("cannot read the text")?;
+    let mut cases = if import::is_case_file(&head) {
+        read_case_file(head.chain(reader))?
     } else {
-        let imported = import::read_keeping(bytes.chain(reader), words)?;
+        let imported = import::read_keeping(head.chain(reader), words)?;
         imported.notes.iter().for_each(|note| tell("note", &format!("{name}: {note}")));
         imported.cases
     };
     name_cases(&mut cases, name);
     Ok(cases)
+}
+
+pub fn read_case_file(reader: impl Read) -> Result<Vec<Case>> {
+    let mut bytes = Vec::new();
+    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "a case file may hold at most {}",
+        text::exact_bytes(MAX_FILE_BYTES)
+    );
+    read::parse(&text::decode(&bytes))
 }
 
 /// Names the cases that have no id after where they came from.

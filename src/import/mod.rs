@@ -25,7 +25,7 @@ use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-pub use sniff::{HEAD_BYTES, is_case_file};
+pub use sniff::{is_case_file, read_head};
 
 use crate::case::Case;
 use crate::text::{self, MIB};
@@ -128,7 +128,7 @@ fn read_long_log(mut reader: impl Read, findings: &mut Findings) -> Result<()> {
 }
 
 /// Undoes gzip and UTF-16.
-fn utf8<'a>(mut reader: impl Read + 'a) -> std::io::Result<Box<dyn Read + 'a>> {
+pub fn utf8<'a>(mut reader: impl Read + 'a) -> std::io::Result<Box<dyn Read + 'a>> {
     let magic = read_up_to(&mut reader, GZIP_MAGIC.len() as u64)?;
     let is_gzip = magic == GZIP_MAGIC;
     let whole = Cursor::new(magic).chain(reader);

@@ -1,16 +1,34 @@
 //! Tells a case file from a report.
 
+use std::io::{self, Read};
+
 use super::scan::pattern;
+use super::{MAX_TEXT_BYTES, read_up_to};
 use crate::text;
 
-/// Enough of a text to tell what kind it is.
-pub const HEAD_BYTES: usize = 64 * 1024;
+/// Enough of a text, after its leading comments, to tell what kind it is.
+const HEAD_BYTES: usize = 64 * 1024;
+
+/// Reads as much as [`is_case_file`] needs.
+pub fn read_head(mut reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut head = read_up_to(&mut reader, HEAD_BYTES as u64)?;
+    let text = text::decode(&head);
+    let rest = after_comments(&text);
+    if head.len() == HEAD_BYTES && (rest.len() < HEAD_BYTES / 2 || rest.starts_with("/*")) {
+        reader.take(MAX_TEXT_BYTES).read_to_end(&mut head)?;
+    }
+    Ok(head)
+}
+
+fn after_comments(text: &str) -> &str {
+    let comments = pattern!(r"^(?:[\s\u{feff}]+|(?://|#)[^\n]*|```[^\n\[{]*|/\*(?s:.*?)\*/)*");
+    &text[comments.find(text).map_or(0, |found| found.end())..]
+}
 
 /// Whether a text that starts with `head` is a JSON case file, or a failed attempt at one.
 pub fn is_case_file(head: &[u8]) -> bool {
-    let text = text::decode(&head[..head.len().min(HEAD_BYTES)]);
-    let comments = pattern!(r"^(?:\s+|(?://|#|```)[^\n]*|/\*(?s:.*?)\*/)*");
-    let json = &text[comments.find(&text).map_or(0, |found| found.end())..];
+    let start: String = after_comments(&text::decode(head)).chars().take(HEAD_BYTES).collect();
+    let json = start.as_str();
     let opens_object = pattern!(r#"^(?:\[(?:\s|\[|(?://|#)[^\n]*\n|/\*(?s:.*?)\*/)*)?\{"#);
     if !opens_object.is_match(json) || json.starts_with("[[{{") {
         return pattern!(r"^\[\s*(?:\]\s*)?$").is_match(json);
@@ -47,6 +65,7 @@ mod tests {
             r#"{'input': [1,1,4] 'weight': [1,1"#,
             r#"{"note": "Traceback: CUDNN_STATUS_BAD_PARAM", "input": [1,1,4], "weight": [1,1,1]}"#,
             "{input: [1,1,4]}",
+            "```json {\"input\": [1,1,4]}```",
             "{",
             "{}",
             "[]",
@@ -70,6 +89,14 @@ mod tests {
             "",
         ] {
             assert!(!is_case_file(text.as_bytes()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_case_is_found_behind_long_comments() {
+        for comments in ["// a\n".repeat(HEAD_BYTES), format!("/*{}*/", "a\n".repeat(HEAD_BYTES))] {
+            let text = comments + r#"{"input": [1,1,4], "weight": [1,1,1]}"#;
+            assert!(is_case_file(&read_head(text.as_bytes()).unwrap()));
         }
     }
 }

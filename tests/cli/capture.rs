@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::TINY;
 use crate::support::{Ran, run};
 
 const WRITE_LOG: &str = r#"gzip -dc tests/fixtures/logs/api-graph.log.gz > "$CUDNN_LOGDEST_DBG""#;
@@ -57,4 +58,16 @@ fn a_bad_cases_path_fails_before_the_program_starts() {
     for path in ["Cargo.toml", "no/such/folder.jsonl"] {
         assert!(capture(&["--cases", path], "echo started").exits(2).stdout.is_empty());
     }
+}
+
+#[test]
+fn only_an_empty_file_or_a_case_file_is_replaced() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let name = file.path().to_str().unwrap();
+    for (text, status) in [(r#"{"lr": 0.1}"#, 2), (&format!("{TINY}\n{{}}"), 2), (TINY, 0), ("", 0)] {
+        fs::write(name, text).unwrap();
+        capture(&["--cases", name], WRITE_LOG).exits(status);
+        assert_eq!(fs::read_to_string(name).unwrap() == text, status == 2, "{text}");
+    }
+    assert!(capture(&["--cases", name], "true").exits(0).stderr.contains("still holds its earlier cases"));
 }

@@ -1,4 +1,5 @@
 use std::fs::{self, File};
+use std::io::Write;
 
 use serde_json::{Value, json};
 
@@ -85,4 +86,13 @@ fn other_commands_take_a_report_too() {
 fn a_text_without_shapes_is_refused_with_the_next_step() {
     let ran = run("import tests/fixtures/reports/none-tf-no-algorithm-worked.txt", &[]).exits(2);
     assert!(ran.stdout.is_empty() && ran.stderr.contains("capture"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_case_file_may_be_gzipped() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut zipper = flate2::write::GzEncoder::new(file.as_file(), flate2::Compression::fast());
+    zipper.write_all(TINY.as_bytes()).unwrap();
+    zipper.finish().unwrap();
+    assert_eq!(cases(&run("import", &[file.path().to_str().unwrap()]).exits(0))[0]["id"], "tiny");
 }
