@@ -1,7 +1,10 @@
 //! Reproduces, checks and maps cuDNN convolution failures.
 //!
-//! The command line is the interface; `docs/architecture.md` describes the modules behind it.
+//! [`read_cases`] reads convolutions out of any text; `examples/largest.rs` uses it. To run them, start the
+//! `convprobe` command with `--json`: a fault ends a CUDA context for good, so trials need processes of their own.
+#![warn(missing_docs)]
 
+mod api;
 mod capture;
 mod case;
 mod check;
@@ -25,4 +28,5 @@ mod torch;
 mod words;
 mod worker;
 
+pub use api::{Case, ImportError, Imported, read_cases};
 pub use cli::main;

@@ -18,6 +18,9 @@ pub use conv::{Conv, Operand};
 use crate::text::named_enum;
 use schema::{Ends, PerAxis};
 
+/// That of a tensor from PyTorch's allocator.
+pub const FULL_ALIGNMENT: u64 = 512;
+
 named_enum! {
     #[derive(JsonSchema)]
     Dtype {
@@ -180,7 +183,7 @@ impl Case {
             deterministic: false,
             allow_tf32: true,
             passes: Pass::ALL.to_vec(),
-            alignment: 512,
+            alignment: FULL_ALIGNMENT,
             report: None,
             source: None,
             reported: None,

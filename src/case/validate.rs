@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::Case;
+use super::{Case, FULL_ALIGNMENT};
 
 /// Far beyond any card, and small enough that sums of sizes never overflow.
 const MAX_TENSOR_BYTES: u64 = 1 << 56;
@@ -28,8 +28,8 @@ impl Case {
         ensure!(!self.passes.is_empty(), "`passes`: name at least one of fwd, dgrad and wgrad");
         let smallest = self.dtype.bytes();
         ensure!(
-            self.alignment.is_power_of_two() && (smallest..=512).contains(&self.alignment),
-            "`alignment`: {} is not a power of two from {smallest} (one {} value) to 512",
+            self.alignment.is_power_of_two() && (smallest..=FULL_ALIGNMENT).contains(&self.alignment),
+            "`alignment`: {} is not a power of two from {smallest} (one {} value) to {FULL_ALIGNMENT}",
             self.alignment,
             self.dtype
         );

@@ -1,6 +1,5 @@
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +11,8 @@ use super::flags::{DeviceChoice, RunFlags, parse_duration};
 use super::{Exit, import::write_cases, input, launch, tell};
 use crate::capture::{self, Recording};
 use crate::runner::suspects;
-use crate::{locate, render, stop};
+use crate::terminal::print_to_stderr;
+use crate::{import, locate, render, stop};
 
 /// Record the convolutions that a program runs, and find the one that it died in
 #[derive(Args)]
@@ -85,13 +85,13 @@ impl Capture {
                 .inspect_err(|error| tell("error", &format!("--cases {}: {error:#}", path.display())))
                 .is_ok()
         });
-        show(&render::capture::recording(&recording, saved));
+        print_to_stderr(&render::capture::recording(&recording, saved));
         if !recording.status.success()
             && !recording.timed_out
             && !stop::interrupted()
             && !recording.suspects.is_empty()
         {
-            show(&render::capture::in_flight(&recording));
+            print_to_stderr(&render::capture::in_flight(&recording));
             if let Err(error) = self.try_suspects(&recording) {
                 tell("note", &format!("the suspects were not all run: {error:#}"));
             }
@@ -113,7 +113,7 @@ impl Capture {
         launch::on_devices(&flags, |runner| {
             let inquiry = suspects::try_all(runner, &recording.suspects)?;
             runner.log.bar.finish_and_clear();
-            show(&render::capture::verdict(
+            print_to_stderr(&render::capture::verdict(
                 recording,
                 &inquiry.trials,
                 inquiry.guilty(),
@@ -122,10 +122,6 @@ impl Capture {
             Ok(if inquiry.guilty().is_some() { Exit::Failure } else { Exit::Fine })
         })
     }
-}
-
-fn show(text: &str) {
-    let _ = anstream::stderr().write_all(text.as_bytes());
 }
 
 /// Fails before the program starts if the file could not be written, or holds something else.
@@ -137,7 +133,7 @@ fn ensure_replaceable(path: &Path) -> Result<()> {
     if path.is_file() || path.is_dir() {
         let file = File::options().read(true).append(true).open(path)?;
         ensure!(
-            !has_content(path) || input::read_case_file(file).is_ok(),
+            !has_content(path) || import::read_case_file(file).is_ok(),
             "it exists and is not a case file; choose another name"
         );
     }

@@ -12,11 +12,9 @@ use super::tell;
 use crate::case::axis::{Limits, apply_settings};
 use crate::case::{Case, Pass, read, suites};
 use crate::diagnose::known;
-use crate::import;
+use crate::import::{self, Imported};
 use crate::stop::Stop;
-use crate::text::{self, GIB, MIB};
-
-const MAX_FILE_BYTES: u64 = 256 * MIB;
+use crate::text::{self, GIB};
 
 /// The selected cases, each with the limits that the flags and `--set` give it.
 pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
@@ -133,30 +131,11 @@ fn read_file(path: &Path, words: &mut String) -> Result<Vec<Case>> {
         .with_context(|| path.display().to_string())
 }
 
-/// Reads a case file, or imports any other text.
 fn read_cases(reader: impl Read, name: &str, words: &mut String) -> Result<Vec<Case>> {
-    let mut reader = import::utf8(reader).context("cannot read the text")?;
-    let head = import::read_head(&mut reader).context("cannot read the text")?;
-    let mut cases = if import::is_case_file(&head) {
-        read_case_file(head.chain(reader))?
-    } else {
-        let imported = import::read_keeping(head.chain(reader), words)?;
-        imported.notes.iter().for_each(|note| tell("note", &format!("{name}: {note}")));
-        imported.cases
-    };
+    let Imported { mut cases, notes } = import::read_any(reader, words)?;
+    notes.iter().for_each(|note| tell("note", &format!("{name}: {note}")));
     name_cases(&mut cases, name);
     Ok(cases)
-}
-
-pub fn read_case_file(reader: impl Read) -> Result<Vec<Case>> {
-    let mut bytes = Vec::new();
-    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE_BYTES,
-        "a case file may hold at most {}",
-        text::exact_bytes(MAX_FILE_BYTES)
-    );
-    read::parse(&text::decode(&bytes))
 }
 
 /// Names the cases that have no id after where they came from.

@@ -25,14 +25,14 @@ use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-pub use sniff::{is_case_file, read_head};
-
-use crate::case::Case;
+use crate::case::{self, Case};
 use crate::text::{self, MIB};
 use findings::Findings;
 use scan::pattern;
+use sniff::{is_case_file, read_head};
 use splitter::Splitter;
 
+const MAX_CASE_FILE_BYTES: u64 = 256 * MIB;
 /// A longer text is streamed, and only cuDNN's and cudnn-frontend's logs are read from it.
 const MAX_TEXT_BYTES: u64 = 16 * MIB;
 /// How many ranks' texts are followed as scripts: each may take its full number of steps.
@@ -41,7 +41,7 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 #[derive(Debug)]
 pub struct Imported {
-    /// Valid and distinct, and never empty.
+    /// Valid, and never empty.
     pub cases: Vec<Case>,
     /// What was assumed or left out, for the user to see.
     pub notes: Vec<String>,
@@ -52,9 +52,26 @@ pub fn read(reader: impl Read) -> Result<Imported> {
     read_keeping(reader, &mut String::new())
 }
 
-/// The convolutions that a text describes. An error says what is missing or contradictory. Either
+/// Reads a case file, or imports any other text and adds it to `words`.
+pub fn read_any(reader: impl Read, words: &mut String) -> Result<Imported> {
+    let mut reader = utf8(reader).context("cannot read the text")?;
+    let head = read_head(&mut reader).context("cannot read the text")?;
+    match is_case_file(&head) {
+        true => Ok(Imported { cases: read_case_file(head.chain(reader))?, notes: Vec::new() }),
+        false => read_keeping(head.chain(reader), words),
+    }
+}
+
+pub fn read_case_file(mut reader: impl Read) -> Result<Vec<Case>> {
+    let bytes = read_up_to(&mut reader, MAX_CASE_FILE_BYTES + 1)?;
+    let limit = text::exact_bytes(MAX_CASE_FILE_BYTES);
+    ensure!(bytes.len() as u64 <= MAX_CASE_FILE_BYTES, "a case file may hold at most {limit}");
+    case::read::parse(&text::decode(&bytes))
+}
+
+/// The distinct convolutions that a text describes. An error says what is missing or contradictory. Either
 /// way, the text of anything but a long log is added to `words`, with its paste damage repaired.
-pub fn read_keeping(reader: impl Read, words: &mut String) -> Result<Imported> {
+fn read_keeping(reader: impl Read, words: &mut String) -> Result<Imported> {
     let mut reader = utf8(reader).context("cannot read the text")?;
     let head = read_up_to(&mut reader, MAX_TEXT_BYTES + 1).context("cannot read the text")?;
     let mut findings = Findings::default();
@@ -128,7 +145,7 @@ fn read_long_log(mut reader: impl Read, findings: &mut Findings) -> Result<()> {
 }
 
 /// Undoes gzip and UTF-16.
-pub fn utf8<'a>(mut reader: impl Read + 'a) -> std::io::Result<Box<dyn Read + 'a>> {
+fn utf8<'a>(mut reader: impl Read + 'a) -> std::io::Result<Box<dyn Read + 'a>> {
     let magic = read_up_to(&mut reader, GZIP_MAGIC.len() as u64)?;
     let is_gzip = magic == GZIP_MAGIC;
     let whole = Cursor::new(magic).chain(reader);

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::steps::{Descent, below, between, simplifications};
 use crate::case::param::Param;
-use crate::case::{Case, Conv, Dtype, Layout, Pass};
+use crate::case::{Case, Conv, Dtype, FULL_ALIGNMENT, Layout, Pass};
 use crate::journal::Need;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -209,7 +209,7 @@ fn relations(case: &Case) -> Vec<(&'static str, Case)> {
             capped(Param::Padding, &|axis| case.dilation[axis] * (kernel(axis) - 1)),
         ),
         ("channels that are not multiples of 8", rounded),
-        ("pointers with less than full alignment", Case { alignment: 512, ..case.clone() }),
+        ("pointers with less than full alignment", Case { alignment: FULL_ALIGNMENT, ..case.clone() }),
     ]
 }
 

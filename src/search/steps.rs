@@ -1,7 +1,7 @@
 //! The single steps by which a case can shrink.
 
-use crate::case::Case;
 use crate::case::param::Param;
+use crate::case::{Case, FULL_ALIGNMENT};
 
 /// Each round of refining narrows a number down to one part in this many, for one failure.
 const PARTS: u64 = 16;
@@ -66,7 +66,7 @@ pub fn between(low: u64, high: u64) -> Vec<u64> {
 /// The steps that change several numbers at once: an axis made trivial or dropped, both kinds of
 /// channel together, and full alignment.
 pub fn simplifications(case: &Case) -> Vec<Case> {
-    let mut steps = vec![Case { alignment: 512, ..case.clone() }];
+    let mut steps = vec![Case { alignment: FULL_ALIGNMENT, ..case.clone() }];
     for axis in 0..case.spatial_axes() {
         let along = [
             Param::Size,

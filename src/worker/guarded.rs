@@ -4,10 +4,10 @@
 use std::time::Instant;
 
 use super::exhaustive::Settings;
-use super::placement::{FULL_ALIGNMENT, Guarded};
+use super::placement::Guarded;
 use super::protocol::Engines;
 use super::stage::{Stage, role};
-use crate::case::{Conv, Operand, Pass};
+use crate::case::{Conv, FULL_ALIGNMENT, Operand, Pass};
 use crate::device::{Buffers, Content, Failure, Offer, Side, Span, Tag, fill_until_free};
 use crate::journal::{Api, Attempt, OVERWROTE, Outcome, Reach, Step};
 use crate::torch::dispatch;

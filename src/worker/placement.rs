@@ -1,10 +1,10 @@
 //! Where a buffer lies in its mapping, so that a step past one end faults.
 
 use super::protocol::Guard;
+use crate::case::FULL_ALIGNMENT;
 use crate::device::Span;
 use crate::text::MIB;
 
-pub const FULL_ALIGNMENT: u64 = 512;
 /// How far from a buffer stray writes are looked for.
 const WATCHED_SLACK: u64 = 2 * MIB;
 

@@ -10,8 +10,7 @@ use libloading::Library;
 use super::cudnn::{Cudnn, Handle, Raw, compute_type, data_type};
 use super::symbols::{function, function_table};
 use crate::case::{Conv, Dtype, Layout, Operand, Pass};
-use crate::device::algorithms;
-use crate::device::{Buffers, Failure, Offer, Tag};
+use crate::device::{Buffers, Failure, Offer, Tag, algorithms};
 use crate::journal::Outcome;
 
 const CROSS_CORRELATION: u32 = 1;

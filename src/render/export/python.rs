@@ -5,12 +5,10 @@ use askama::Template;
 
 use super::subject::Subject;
 use super::{Exported, header};
-use crate::case::{Case, Conv, Dtype, Layout, Padding};
+use crate::case::{Case, Conv, Dtype, FULL_ALIGNMENT, Layout, Padding};
 use crate::check::Pattern;
 use crate::journal::{Api, Outcome, Reach};
 use crate::torch::{dispatch, errata};
-
-const FULL_ALIGNMENT: u64 = 512;
 
 #[derive(Template)]
 #[template(config = "src/render/export/askama.toml", path = "repro.py.jinja", escape = "none")]

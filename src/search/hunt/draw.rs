@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use crate::case::param::Param;
-use crate::case::{Case, Conv, Dtype, Layout, Operand, Padding, Pass};
+use crate::case::{Case, Conv, Dtype, FULL_ALIGNMENT, Layout, Operand, Padding, Pass};
 
 /// An ordinary draw stays within these, so that its slowest engine takes milliseconds.
 const MAX_VALUES: u64 = 1 << 23;
@@ -114,7 +114,7 @@ fn dtype(rng: &mut Rng) -> Dtype {
 }
 
 fn alignment(rng: &mut Rng) -> u64 {
-    if chance(rng, 12) { pick(rng, &[2, 4, 8, 16]) } else { 512 }
+    if chance(rng, 12) { pick(rng, &[2, 4, 8, 16]) } else { FULL_ALIGNMENT }
 }
 
 fn blank(rng: &mut Rng) -> Case {

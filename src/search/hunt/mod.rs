@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 pub use draw::is_giant;
 
-use crate::case::Case;
 use crate::case::param::Param;
+use crate::case::{Case, FULL_ALIGNMENT};
 use crate::journal::{Draw, Origin};
 
 /// How many rare cases, and how many failing ones of each kind, are kept to be changed.
@@ -26,7 +26,7 @@ pub struct Sort {
 impl Sort {
     pub fn of(case: &Case) -> Sort {
         Sort {
-            misaligned: case.alignment < 512,
+            misaligned: case.alignment < FULL_ALIGNMENT,
             uneven: case.padding.iter().any(|padding| padding.before != padding.after),
             extreme: Param::all(case).iter().any(|param| param.get(case) > 1000),
         }

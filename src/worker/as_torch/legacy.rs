@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use super::Layer;
 use crate::case::{Conv, Dtype, Operand, Pass};
-use crate::device::algorithms;
-use crate::device::{Buffers, Failure, Heuristic, Offer, Span};
+use crate::device::{Buffers, Failure, Heuristic, Offer, Span, algorithms};
 use crate::journal::{Attempt, Outcome, Step};
 use crate::torch::legacy;
 

@@ -6,7 +6,7 @@ mod legacy;
 use std::collections::HashMap;
 
 use super::stage::{Stage, role};
-use crate::case::{Case, Conv, Operand, Pass};
+use crate::case::{Case, Conv, FULL_ALIGNMENT, Operand, Pass};
 use crate::device::{Buffers, Content, Failure, Offer, Side, Span, fill_until_free};
 use crate::journal::{Api, Attempt, Outcome, Step};
 use crate::torch::allocator::CachingAllocator;
@@ -108,7 +108,7 @@ impl Layer<'_, '_> {
         }
         self.stage.done.memory.tensors += bytes;
         // A tensor with less than full alignment is a view into a larger one.
-        let offset = self.case.alignment % 512;
+        let offset = self.case.alignment % FULL_ALIGNMENT;
         let block = self.allocator.allocate(self.stage.at(role), bytes + offset)?;
         Ok(*self.tensors.entry(role).or_insert(Span { address: block.address + offset, bytes }))
     }

@@ -1,12 +1,11 @@
 //! One operation, laid out many times over in memory and run round and round, with every output verified.
 
-use crate::case::{Case, Conv, Operand, Pass};
+use crate::case::{Case, Conv, FULL_ALIGNMENT, Operand, Pass};
 use crate::check::Pattern;
 use crate::check::reals::Reals;
 use crate::device::{Buffers, Content, Device, Failure, Heuristic, Offer, Span, Tag};
 use crate::journal::{Attempt, Incident, Nature, Outcome};
 
-const ALIGNMENT: u64 = 512;
 const MAX_SLOTS: u64 = 2048;
 /// How many runs must agree before their digest is the right one, and how often a wrong one is rerun.
 const AGREEING_RUNS: usize = 3;
@@ -33,7 +32,7 @@ pub struct Ring {
 }
 
 fn slot_bytes(conv: &Conv) -> u64 {
-    Operand::ALL.iter().map(|&operand| conv.bytes(operand).next_multiple_of(ALIGNMENT)).sum()
+    Operand::ALL.iter().map(|&operand| conv.bytes(operand).next_multiple_of(FULL_ALIGNMENT)).sum()
 }
 
 impl Ring {
@@ -47,7 +46,7 @@ impl Ring {
         seed: u64,
         proofs: &mut Vec<Attempt>,
     ) -> Result<Option<Ring>, Failure> {
-        let conv = Conv { alignment: ALIGNMENT, ..Conv::new(case, pass) };
+        let conv = Conv { alignment: FULL_ALIGNMENT, ..Conv::new(case, pass) };
         let mut steady = |list| {
             let offers = device.offers(&conv, list)?.into_iter();
             Ok(Vec::from_iter(
@@ -87,7 +86,7 @@ impl Ring {
             let slot = if operand == self.conv.result() { result } else { sources } % self.slots;
             let address = self.arena.address + slot * slot_bytes(&self.conv) + offset;
             buffers.tensors[operand as usize] = Span { address, bytes: self.conv.bytes(operand) };
-            offset += self.conv.bytes(operand).next_multiple_of(ALIGNMENT);
+            offset += self.conv.bytes(operand).next_multiple_of(FULL_ALIGNMENT);
         }
         buffers
     }
