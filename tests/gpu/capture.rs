@@ -36,6 +36,15 @@ fn densenet_gives_exactly_its_86_convolutions() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn the_regnet_suite_is_torchvisions_model() {
+    let (ran, mut cases) = capture("tests/gpu/regnet_step.py 28");
+    ran.exits(0);
+    cases.iter_mut().for_each(|case| case["benchmark"] = json!(true));
+    assert_eq!(shapes(&cases), shapes(&parse(&run("import regnety-32gf", &[]).stdout)));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_guilty_layer_is_named() {
     let (ran, _) = capture("tests/gpu/guilty_layer.py");
     let said = ran.exits(1).stderr;
