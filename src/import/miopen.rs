@@ -47,7 +47,7 @@ pub fn read(text: &str, findings: &mut Findings) {
 
 fn continues(command: &str, line: &str) -> bool {
     let only_flags = pattern!(
-        r"^\s*[A-Za-z0-9_]*\s*(?:[A-Za-z0-9]+\s+)?(?:--?[A-Za-z_]+\s*[A-Za-z0-9]+\s*)+-*[A-Za-z_]*\s*\\?$"
+        r"^\s*[A-Za-z0-9_]*\s*(?:[A-Za-z0-9]+\s+)?(?:--?[A-Za-z_]+\s*[A-Za-z0-9'\x22]+\s*)+-*[A-Za-z_]*\s*\\?$"
     );
     let last_value = pattern!(r"^\s*(?:[A-Za-z]\s+)?(?:[0-9]+|[A-Z]{1,5})\s*$");
     let starts_with_flag = pattern!(r"^\s*(?:--[a-z_]+|-[A-Za-z!@#$%^_])[\s=]+[0-9]");
@@ -61,7 +61,7 @@ fn options(mut arguments: &str) -> Result<HashMap<&str, &str>> {
     // An editor makes one dash of the two before a long name.
     let option = pattern!(
         r"^\s*(--[a-z_]+|-[a-z]+_[a-z_]+|-batchsize|-mode|-[A-Za-z!@#$%^_])",
-        r"[\s=]*(-?[0-9][0-9.]*|[A-Za-z/][A-Za-z0-9_/.]*)"
+        r#"[\s=]*(-?[0-9][0-9.]*|[A-Za-z/][A-Za-z0-9_/.]*|"[^"\s]+"|'[^'\s]+')"#
     );
     let mut values = HashMap::new();
     while let Some((whole, [flag, value])) = option.captures(arguments).map(|found| found.extract()) {
@@ -71,7 +71,7 @@ fn options(mut arguments: &str) -> Result<HashMap<&str, &str>> {
             "-I" => "in_layout",
             _ => FLAGS.iter().find(|(short, ..)| *short == flag).map_or(flag, |(_, long, _)| long),
         };
-        values.insert(long.trim_start_matches('-'), value);
+        values.insert(long.trim_start_matches('-'), value.trim_matches(['"', '\'']));
         arguments = &arguments[whole.len()..];
     }
     let is_cut = pattern!(r"^\s*(?:-|\.\.\.|…)|^[^|;&>#]*\s-[A-Za-z]\s+[0-9]").is_match(arguments);
@@ -124,6 +124,9 @@ fn convolution(suffix: &str, arguments: &str, findings: &mut Findings) -> Result
         other => other,
     })?;
     case.layout = options.get("in_layout").map_or(Ok(Layout::Nchw), |layout| layout.parse())?;
+    if !options.contains_key("spatial_dim") && options.keys().any(|name| name.ends_with("_d")) {
+        findings.note("MIOpenDriver's flags of depth were ignored, since there is no `--spatial_dim 3`");
+    }
     if !defaulted.is_empty() {
         findings.note(format!("MIOpenDriver's defaults were used for {}", defaulted.join(", ")));
     }
@@ -175,6 +178,20 @@ mod tests {
             let expected = r#"{"input":[8,16,32,32],"weight":[16,16,3,3],"stride":2,"padding":1}"#;
             assert_reads(&format!("{START}{end}"), expected);
         }
+    }
+
+    #[test]
+    fn values_may_be_quoted() {
+        for end in [" --in_layout \"NHWC\" -u '2'", " -u 2\n--in_layout 'NHWC'"] {
+            let expected = r#"{"input":[8,16,32,32],"weight":[16,16,3,3],"stride":[2,1],"layout":"nhwc"}"#;
+            assert_reads(&format!("{START}{end}"), expected);
+        }
+    }
+
+    #[test]
+    fn depth_without_a_third_axis_is_told() {
+        assert!(notes(&format!("{START} --in_d 8")).contains("depth were ignored"));
+        assert!(!notes(&format!("{START} --in_d 8 --spatial_dim 3")).contains("ignored"));
     }
 
     #[test]

@@ -38,7 +38,7 @@ fn unescape_log_strings(text: &str) -> String {
     for line in text.lines() {
         if let Some(message) = json_message(line) {
             plain += message.strip_suffix('\n').unwrap_or(&message);
-        } else if line.matches("\\n").count() >= 3 {
+        } else if line.matches("\\n").count() >= 3 && !is_source(line) {
             plain += &unescape(line);
         } else {
             plain += line;
@@ -46,6 +46,13 @@ fn unescape_log_strings(text: &str) -> String {
         plain.push('\n');
     }
     plain.replace("\r\n", "\n")
+}
+
+/// Whether the escapes in a line are a script's own, as in `print("\n")`, and hide no report.
+fn is_source(line: &str) -> bool {
+    let prints = pattern!(r"^\s*(?:print|[A-Za-z0-9_.]+\.(?:write|debug|info|warning|error))\(");
+    let is_code = pattern!(r"^\s*(?:#|[a-z_][A-Za-z0-9_.]*(?:\(| \+?= ))");
+    prints.is_match(line) || (is_code.is_match(line) && !pattern!("(?i)conv|cudnn").is_match(line))
 }
 
 /// The text in a line of a JSON log: its message, and any other string of several lines.

@@ -5,7 +5,11 @@ use anyhow::Result;
 use super::machine::{Machine, Scope};
 use super::statement::Flow;
 use super::syntax::{Expr, Function};
-use super::value::{Arguments, Id, Names, Object, Value};
+use super::tensor::is_among;
+use super::value::{Arguments, Autocast, Context, Flags, Id, Names, Object, Value};
+
+/// The methods that leave a list or a dictionary as it is.
+pub const READERS: &str = "index count get items keys values copy numel parameters";
 
 impl Machine {
     /// The values of a call's arguments, unless a `*` or `**` hides how many there are.
@@ -40,11 +44,17 @@ impl Machine {
         };
         let receiver = self.evaluate(owner)?;
         let Some(arguments) = self.arguments(arguments)? else {
-            if method == "to" && matches!(receiver, Value::Object(_)) {
-                self.assign(owner, Value::Unknown)?;
+            if method == "to" || matches!(receiver, Value::List(_) | Value::Dict(_)) {
+                self.forget(&receiver);
             }
             return Ok(Value::Unknown);
         };
+        // A context that is entered without `with` may be left anywhere.
+        match if method == "enter_context" { arguments.first() } else { receiver.clone() } {
+            Value::Context(Context::Autocast(_)) => self.autocast = Autocast::Unknown,
+            Value::Context(Context::Flags(_)) => self.flags = Flags::default(),
+            _ => {}
+        }
         match receiver {
             Value::Tensor(tensor) => {
                 let result = self.tensor_method(&tensor, method.trim_end_matches('_'), &arguments)?;
@@ -69,7 +79,7 @@ impl Machine {
                     None => self.layer_method(receiver, method, &arguments),
                 }
             }
-            Value::List(_) | Value::Dict(_) => self.container_method(owner, receiver, method, &arguments),
+            Value::List(_) | Value::Dict(_) => self.container_method(receiver, method, &arguments),
             other => {
                 let callee = self.attribute(&other, method)?;
                 self.call(&callee, &arguments)
@@ -80,6 +90,7 @@ impl Machine {
     pub fn call(&mut self, callee: &Value, arguments: &Arguments) -> Result<Value> {
         self.spend((arguments.positional.len() + arguments.keywords.len()) as u64)?;
         self.nested(|machine| match callee {
+            _ if machine.is_forgotten(callee) => Ok(Value::Unknown),
             Value::Function { code, scope, receiver } => {
                 machine.call_function(code, *scope, *receiver, arguments)
             }
@@ -92,19 +103,21 @@ impl Machine {
                 };
                 Ok(Value::Object(object))
             }
-            Value::Object(object) => {
-                let own = |name| machine.member(*object, name, Some(*object));
-                match own("__call__").or_else(|| own("forward")) {
-                    Some(forward) => machine.call(&forward, arguments),
-                    None => machine.layer_method(*object, "forward", arguments),
-                }
-            }
+            Value::Object(object) => match machine.own_forward(*object) {
+                Some(forward) => machine.call(&forward, arguments),
+                None => machine.layer_method(*object, "forward", arguments),
+            },
             Value::Path(path) => match machine.builtin(path, arguments)? {
                 Some(value) => Ok(value),
                 None => machine.torch_function(path, arguments),
             },
             _ => Ok(Value::Unknown),
         })
+    }
+
+    /// The script's own method that calling `object` runs.
+    pub fn own_forward(&self, object: Id) -> Option<Value> {
+        ["__call__", "forward"].into_iter().find_map(|name| self.member(object, name, Some(object)))
     }
 
     /// Builds an instance whose constructor is not in the script: a layer's, or one that `@dataclass` or the
@@ -137,6 +150,23 @@ impl Machine {
         receiver: Option<Id>,
         arguments: &Arguments,
     ) -> Result<Value> {
+        let scope = self.bind(code, scope, receiver, arguments)?;
+        self.in_scope(scope, |machine| {
+            match machine.within(&code.decorators, |machine| machine.execute_all(&code.body))? {
+                Flow::Return(value) => Ok(value),
+                _ => Ok(Value::None),
+            }
+        })
+    }
+
+    /// The scope of a call, with the parameters in it.
+    pub fn bind(
+        &mut self,
+        code: &Function,
+        scope: Id,
+        receiver: Option<Id>,
+        arguments: &Arguments,
+    ) -> Result<Scope> {
         self.spend(code.parameters.len() as u64)?;
         let mut positional =
             receiver.map(Value::Object).into_iter().chain(arguments.positional.iter().cloned());
@@ -168,33 +198,22 @@ impl Machine {
             };
             names.insert(name.into(), value);
         }
-        self.in_scope(Scope { parent: Some(scope), names, receiver, class: None }, |machine| {
-            match machine.within(&code.decorators, |machine| machine.execute_all(&code.body))? {
-                Flow::Return(value) => Ok(value),
-                _ => Ok(Value::None),
-            }
-        })
+        Ok(Scope { parent: Some(scope), names, receiver, class: None })
     }
 
-    fn container_method(
-        &mut self,
-        owner: &Expr,
-        receiver: Value,
-        method: &str,
-        arguments: &Arguments,
-    ) -> Result<Value> {
+    fn container_method(&mut self, receiver: Value, method: &str, arguments: &Arguments) -> Result<Value> {
         match (&receiver, method) {
             (Value::List(list), "append") => self.lists[*list].push(arguments.first()),
             (Value::List(list), "extend") => match self.items(&arguments.first())? {
                 Some(items) => self.lists[*list].extend(items),
-                None => self.assign(owner, Value::Unknown)?,
+                None => self.forget(&receiver),
             },
-            (
-                _,
-                "index" | "count" | "get" | "items" | "keys" | "values" | "copy" | "numel" | "parameters",
-            ) => {}
+            (Value::Dict(dict), "update") if arguments.positional.is_empty() => {
+                self.objects[*dict].attributes.extend(arguments.keywords.clone())
+            }
+            _ if is_among(method, READERS) => {}
             _ if self.cast_layers(&receiver, method, arguments)? => return Ok(receiver),
-            _ => self.assign(owner, Value::Unknown)?,
+            _ => self.forget(&receiver),
         }
         Ok(Value::Unknown)
     }
@@ -210,6 +229,11 @@ impl Machine {
             "min" => ints().and_then(|ints| ints.into_iter().min()).map_or(Value::Unknown, Value::Int),
             "max" => ints().and_then(|ints| ints.into_iter().max()).map_or(Value::Unknown, Value::Int),
             "range" | "tqdm.trange" => ints().and_then(|bounds| range(&bounds)).unwrap_or_default(),
+            "setattr" | "object.__setattr__" => {
+                self.setattr(arguments, arguments.positional.last().cloned().unwrap_or_default())?;
+                Value::None
+            }
+            "vars" => self.attribute(&first, "__dict__")?,
             "tqdm" | "tqdm.tqdm" => first,
             "dict" if arguments.positional.is_empty() => Value::Dict(
                 self.object(Object { attributes: arguments.keywords.clone(), ..Object::default() })?,

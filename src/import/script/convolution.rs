@@ -15,7 +15,7 @@ const NUMBER: &str = "layer number";
 #[derive(Clone, Copy)]
 pub struct Kind {
     axes: usize,
-    transposed: bool,
+    pub transposed: bool,
 }
 
 impl Kind {
@@ -85,11 +85,15 @@ impl Machine {
         Tensor::new(shape, dtype.map_or(self.default_dtype, Value::dtype))
     }
 
-    pub fn convolve(&mut self, kind: Kind, named: &Names) -> Value {
+    pub fn mark_applied(&mut self, named: &Names) {
         let number = named.get(NUMBER).and_then(Value::size);
         if let Some(applied) = number.and_then(|number| self.trace.applied.get_mut(number as usize)) {
             *applied = true;
         }
+    }
+
+    pub fn convolve(&mut self, kind: Kind, named: &Names) -> Value {
+        self.mark_applied(named);
         let described = self.case(kind, named).and_then(|mut case| {
             let output =
                 Tensor::new(case.output(), Some(case.dtype)).map(|output| output.with_layout(case.layout));

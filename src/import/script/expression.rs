@@ -19,6 +19,7 @@ impl Machine {
             (Value::Unknown, Expr::Name(name) | Expr::Attribute(_, name)) if device.is_match(name) => {
                 Value::Device
             }
+            _ if self.is_forgotten(&value) => Value::Unknown,
             _ => value,
         })
     }
@@ -54,7 +55,11 @@ impl Machine {
             Expr::Binary(operator, left, right) => self.binary(operator, left, right)?,
             Expr::Conditional { condition, then, otherwise } => match self.condition(condition)? {
                 Some(holds) => self.evaluate(if holds { then } else { otherwise })?,
-                None => Value::Unknown,
+                None => {
+                    self.forget_calls(then)?;
+                    self.forget_calls(otherwise)?;
+                    Value::Unknown
+                }
             },
             Expr::Comprehension { item, target, items } => self.comprehension(item, target, items)?,
         })
@@ -62,6 +67,11 @@ impl Machine {
 
     pub fn attribute(&mut self, owner: &Value, name: &str) -> Result<Value> {
         Ok(match owner {
+            // Any attribute may be changed through it.
+            _ if name == "__dict__" => {
+                self.forget(owner);
+                Value::Unknown
+            }
             Value::Path(path) if path.len() < MAX_PATH_BYTES => Value::Path(format!("{path}.{name}").into()),
             Value::Object(object) => {
                 let member = self.member(*object, name, Some(*object)).unwrap_or_default();
@@ -160,10 +170,18 @@ impl Machine {
             return match self.truth(&left) {
                 Some(holds) if holds == (operator == "or") => Ok(left),
                 Some(_) => self.evaluate(right),
-                None => Ok(Value::Unknown),
+                None => self.forget_calls(right).map(|()| Value::Unknown),
             };
         }
         let right = self.evaluate(right)?;
+        let operator = match operator {
+            // A list would change under its other names and a tuple would not, and the two are not told apart.
+            "+=" | "*=" => {
+                self.forget(&left);
+                &operator[..1]
+            }
+            _ => operator,
+        };
         Ok(match (operator, &left, &right) {
             ("==" | "is", ..) => equal(&left, &right).map_or(Value::Unknown, Value::Bool),
             ("!=" | "is not", ..) => equal(&left, &right).map_or(Value::Unknown, |same| Value::Bool(!same)),

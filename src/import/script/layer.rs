@@ -55,7 +55,15 @@ impl Machine {
                 }
             }
             ("extend" | "insert" | "pop", _) => drop(self.objects[object].attributes.remove(CHILDREN)),
-            ("eval" | "train" | "requires_grad_" | "apply", _) => {}
+            ("eval" | "train" | "requires_grad_", _) => {}
+            ("apply", function) => {
+                self.lend(object)?;
+                self.call(&function, &Arguments::of(Value::Unknown))?;
+            }
+            ("modules" | "named_modules" | "children" | "named_children" | "get_submodule", _) => {
+                self.lend(object)?;
+                return Ok(Value::Unknown);
+            }
             _ if self.cast_layers(&Value::Object(object), method, arguments)? => {}
             _ => return Ok(Value::Unknown),
         }
@@ -75,6 +83,7 @@ impl Machine {
                 Names::new()
             }
             ("Sequential", _) => {
+                self.objects[object].has_hidden_names = matches!(arguments.positional[..], [Value::List(_)]);
                 let children = match &arguments.positional[..] {
                     [ordered @ Value::List(_)] => ordered.clone(),
                     layers => self.list(layers.to_vec())?,
@@ -100,6 +109,14 @@ impl Machine {
         self.spend(self.objects[object].attributes.len() as u64)?;
         let mut named = self.objects[object].attributes.clone();
         if let Some(kind) = Kind::of(&name) {
+            if let Some(own) = self.member(object, "_conv_forward", Some(object))
+                && !kind.transposed
+            {
+                self.mark_applied(&named);
+                let weight = named.remove("weight").unwrap_or_default();
+                let positional = vec![input, weight, Value::Unknown];
+                return self.call(&own, &Arguments { positional, keywords: Names::new() });
+            }
             named.insert("input".into(), input);
             return Ok(self.convolve(kind, &named));
         }
@@ -137,6 +154,27 @@ impl Machine {
     /// Casts every weight under `root` if `method` is a cast, and tells whether it is.
     pub fn cast_layers(&mut self, root: &Value, method: &str, arguments: &Arguments) -> Result<bool> {
         let Some(cast) = Cast::of_method(method, arguments) else { return Ok(false) };
+        self.visit(root, |member| {
+            if let Some(tensor) = member.tensor() {
+                *member = Some(tensor.cast(&cast)).into();
+            }
+        })?;
+        Ok(true)
+    }
+
+    fn lend(&mut self, root: Id) -> Result<()> {
+        let mut layers = vec![root];
+        self.visit(&Value::Object(root), |member| {
+            if let Value::Object(layer) = member {
+                layers.push(*layer);
+            }
+        })?;
+        self.lent.extend(layers);
+        Ok(())
+    }
+
+    /// Visits every value under `root`.
+    fn visit(&mut self, root: &Value, mut visitor: impl FnMut(&mut Value)) -> Result<()> {
         let (mut unvisited, mut objects, mut lists) = (vec![root.clone()], HashSet::new(), HashSet::new());
         while let Some(owner) = unvisited.pop() {
             self.spend(1)?;
@@ -148,23 +186,23 @@ impl Machine {
                 _ => continue,
             };
             for member in members {
-                *member = member.tensor().map_or(member.clone(), |tensor| Some(tensor.cast(&cast)).into());
+                visitor(member);
                 unvisited.push(member.clone());
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     pub fn deep_copy(&mut self, value: &Value) -> Result<Value> {
         self.nested(|machine| match *value {
+            _ if machine.is_forgotten(value) => Ok(Value::Unknown),
             Value::List(list) => {
                 let items = machine.lists[list].clone();
                 let copies = items.iter().map(|item| machine.deep_copy(item)).collect::<Result<_>>()?;
                 machine.list(copies)
             }
             Value::Object(id) | Value::Dict(id) => {
-                let Object { layer, class, attributes } = &machine.objects[id];
-                let mut copy = Object { layer: layer.clone(), class: *class, attributes: attributes.clone() };
+                let mut copy = machine.objects[id].clone();
                 for member in copy.attributes.values_mut() {
                     *member = machine.deep_copy(member)?;
                 }

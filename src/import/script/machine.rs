@@ -1,9 +1,12 @@
 //! The interpreter's state, and the limits on its work.
 
+use std::collections::{BTreeSet, HashSet};
+use std::rc::Rc;
+
 use anyhow::{Result, ensure};
 
 use super::statement::Exits;
-use super::syntax::{Expr, Stmt};
+use super::syntax::{Expr, Function, Stmt};
 use super::value::{Autocast, Flags, Id, Names, Object, Value};
 use crate::case::Dtype;
 use crate::import::findings::Found;
@@ -39,8 +42,15 @@ pub struct Machine {
     pub scope: Id,
     pub lists: Vec<Vec<Value>>,
     pub objects: Vec<Object>,
+    pub forgotten_lists: HashSet<Id>,
+    /// The layers that were handed out by `modules()` or the like. An unknown value may be any of them.
+    pub lent: BTreeSet<Id>,
+    /// The functions whose effects are being forgotten, so that recursion ends.
+    pub skimming: Vec<Rc<Function>>,
     pub flags: Flags,
     pub autocast: Autocast,
+    /// Whether the script changed the type that autocast has by default.
+    pub retypes_autocast: bool,
     pub default_dtype: Option<Dtype>,
     /// How this turn of the innermost loop may already have ended.
     pub doubts: Exits,
@@ -54,6 +64,14 @@ pub fn run(program: &[Stmt], has_snippet: bool) -> Result<Trace> {
         Machine { scopes: vec![Scope::default()], default_dtype: Some(Dtype::F32), ..Machine::default() };
     machine.set("__name__", Value::Str("__main__".into()));
     for statement in program {
+        // `with this:` is prose, unless the script has given the name a value.
+        if let Some(name) = statement.name_in_bare_header()
+            && !matches!(machine.get(name), None | Some(Value::Path(_)))
+        {
+            machine
+                .problem(&format!("the script from the block of `{name:.60}` on: its indentation is lost"));
+            break;
+        }
         // PyTorch's snippet has a reader of its own, which tells what is wrong with it.
         let before = (has_snippet && is_of_snippet(statement))
             .then(|| (std::mem::take(&mut machine.trace.problems), machine.trace.applied.len()));
@@ -144,6 +162,7 @@ impl Machine {
     /// The items of a list, a range or a `Sequential`.
     pub fn items(&mut self, value: &Value) -> Result<Option<Vec<Value>>> {
         Ok(match *value {
+            _ if self.is_forgotten(value) => None,
             Value::List(list) => {
                 self.spend(self.lists[list].len() as u64)?;
                 Some(self.lists[list].clone())
@@ -163,6 +182,7 @@ impl Machine {
     /// The numbers in a short list, or a single number.
     pub fn ints(&self, value: &Value) -> Option<Vec<i64>> {
         match value {
+            _ if self.is_forgotten(value) => None,
             Value::List(list) if self.lists[*list].len() <= 16 => {
                 self.lists[*list].iter().map(Value::int).collect()
             }

@@ -6,6 +6,7 @@ mod convolution;
 mod expression;
 mod extract;
 mod extras;
+mod forget;
 mod layer;
 mod machine;
 mod statement;

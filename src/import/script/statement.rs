@@ -2,30 +2,15 @@
 
 use anyhow::{Result, ensure};
 
-use super::machine::{Machine, Scope, range_item};
+use super::machine::{CHILDREN, Machine, Scope, range_item};
 use super::syntax::{Expr, Stmt};
-use super::value::{Arguments, Autocast, Context, Object, Value};
+use super::value::{Arguments, Autocast, Context, Id, Object, Value};
 
 /// A loop is left after this many steps: benchmarks repeat one call thousands of times.
 const STEPS_OF_A_LOOP: u64 = 50_000;
 const LONG_LOOP: &str = "a long loop of the script was followed for its first turns only";
 /// More turns than any program that is meant to end takes.
 const MAX_TURNS: u64 = 100_000_000;
-/// The methods that change their receiver in a way that matters.
-const MUTATORS: &[&str] = &[
-    "to",
-    "half",
-    "bfloat16",
-    "float",
-    "double",
-    "type",
-    "append",
-    "extend",
-    "add_module",
-    "insert",
-    "pop",
-    "update",
-];
 
 pub enum Flow {
     Next,
@@ -268,15 +253,20 @@ impl Machine {
     }
 
     /// Forgets all that `statements` may have changed.
-    fn forget_effects(&mut self, statements: &[Stmt]) -> Result<Exits> {
+    pub fn forget_effects(&mut self, statements: &[Stmt]) -> Result<Exits> {
+        self.nested(|machine| machine.skim(statements))
+    }
+
+    fn skim(&mut self, statements: &[Stmt]) -> Result<Exits> {
         let mut exits = Exits::default();
         for statement in statements {
             self.spend(1)?;
             match statement {
-                Stmt::Assign(targets, _) => {
+                Stmt::Assign(targets, expr) => {
+                    self.forget_calls(expr)?;
                     targets.iter().try_for_each(|target| self.assign(target, Value::Unknown))?
                 }
-                Stmt::Expr(call) => self.forget_receiver(call)?,
+                Stmt::Expr(expr) => self.forget_calls(expr)?,
                 Stmt::Def(code) => self.set(&code.name, Value::Unknown),
                 Stmt::Class { name, .. } => self.set(name, Value::Unknown),
                 Stmt::If { then: first, otherwise: second, .. } | Stmt::Try(first, second) => {
@@ -289,27 +279,17 @@ impl Machine {
                 }
                 Stmt::While(_, body) => exits.returns |= self.forget_effects(body)?.returns,
                 Stmt::With(_, body) => exits.add(self.forget_effects(body)?),
-                Stmt::Return(_) => exits.returns = true,
+                Stmt::Return(expr) => {
+                    self.forget_calls(expr)?;
+                    exits.returns = true;
+                }
                 Stmt::Break => exits.breaks = true,
                 Stmt::Continue => exits.continues = true,
-                Stmt::Import { .. } | Stmt::Global(_) => {}
+                Stmt::Global(names) => self.forget_outer(names),
+                Stmt::Import { .. } => {}
             }
         }
         Ok(exits)
-    }
-
-    fn forget_receiver(&mut self, mut expr: &Expr) -> Result<()> {
-        let mut is_changed = false;
-        while let Expr::Call(callee, _) = expr
-            && let Expr::Attribute(receiver, method) = &**callee
-        {
-            is_changed |= MUTATORS.contains(&method.as_str());
-            if method.starts_with("set_default_") && method != "set_default_device" {
-                self.default_dtype = None;
-            }
-            expr = receiver;
-        }
-        if is_changed { self.assign(expr, Value::Unknown) } else { Ok(()) }
     }
 
     /// After `global x`, a function's assignments to `x` stay inside it, and outside `x` is unknown.
@@ -337,15 +317,8 @@ impl Machine {
                 targets.iter().zip(items).try_for_each(|(target, item)| self.assign(target, item))?;
             }
             Expr::Attribute(owner, name) => match self.evaluate(owner)? {
-                Value::Object(id) | Value::Class(id) => match &self.member(id, name, Some(id)) {
-                    Some(setter @ Value::Function { code, .. }) if code.has_decorator("setter") => {
-                        drop(self.call(setter, &Arguments::of(value))?)
-                    }
-                    _ => drop(self.objects[id].attributes.insert(name.as_str().into(), value)),
-                },
                 Value::Tensor(_) if name == "data" => self.assign(owner, value)?,
-                Value::Path(path) => self.set_flag(&path, name, &value),
-                _ => {}
+                owner => self.set_attribute(&owner, name, value)?,
             },
             Expr::Index(owner, index) => match (self.evaluate(owner)?, self.evaluate(index)?) {
                 (Value::Dict(dict), Value::Str(key)) => {
@@ -354,15 +327,63 @@ impl Machine {
                 (Value::List(list), index) => {
                     match super::tensor::position(index.int(), self.lists[list].len()) {
                         Some(index) => self.lists[list][index] = value,
-                        None => self.assign(owner, Value::Unknown)?,
+                        None => self.forget(&Value::List(list)),
                     }
                 }
-                (Value::Dict(_) | Value::Object(_), _) => self.assign(owner, Value::Unknown)?,
+                (owner @ (Value::Dict(_) | Value::Object(_)), _) => self.forget(&owner),
                 _ => {}
             },
             _ => {}
         }
         Ok(())
+    }
+
+    /// Does `setattr(owner, name, value)`, taking the owner and the name from `arguments`.
+    pub fn setattr(&mut self, arguments: &Arguments, value: Value) -> Result<()> {
+        match &arguments.positional[..] {
+            [owner, Value::Str(name), _] => self.set_attribute(owner, name, value)?,
+            [Value::Unknown, ..] => {
+                std::mem::take(&mut self.lent).into_iter().for_each(|id| self.forget(&Value::Object(id)))
+            }
+            _ => self.forget(&arguments.first()),
+        }
+        Ok(())
+    }
+
+    fn set_attribute(&mut self, owner: &Value, name: &str, value: Value) -> Result<()> {
+        match *owner {
+            Value::Object(id) | Value::Class(id) => match &self.member(id, name, Some(id)) {
+                Some(setter @ Value::Function { code, .. }) if code.has_decorator("setter") => {
+                    drop(self.call(setter, &Arguments::of(value))?)
+                }
+                _ => {
+                    self.adopt(id, name, &value);
+                    self.objects[id].attributes.insert(name.into(), value);
+                }
+            },
+            Value::Path(ref path) => self.set_flag(path, name, &value),
+            Value::Unknown => {
+                self.spend(self.lent.len() as u64)?;
+                for &id in &self.lent {
+                    self.objects[id].attributes.insert(name.into(), Value::Unknown);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A layer that is assigned to a `Sequential` joins its end, or replaces the child of that name.
+    fn adopt(&mut self, owner: Id, name: &str, value: &Value) {
+        let attributes = &self.objects[owner].attributes;
+        let Some(&Value::List(children)) = attributes.get(CHILDREN) else { return };
+        // The names that an `OrderedDict` gave are not kept.
+        let is_new = !attributes.contains_key(name) && !self.objects[owner].has_hidden_names;
+        match value {
+            Value::Object(_) if is_new => self.lists[children].push(value.clone()),
+            Value::Object(_) | Value::Unknown => self.forget(&Value::List(children)),
+            _ => {}
+        }
     }
 
     fn set_flag(&mut self, owner: &str, name: &str, value: &Value) {

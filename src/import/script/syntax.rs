@@ -114,6 +114,19 @@ impl Stmt {
             _ => false,
         }
     }
+
+    /// The first name in an `if` or `with` that has nothing under it, and may as well be prose.
+    pub fn name_in_bare_header(&self) -> Option<&str> {
+        let mut subject = match self {
+            Stmt::If { condition, then, .. } if then.is_empty() => condition,
+            Stmt::With(contexts, body) if body.is_empty() => contexts.first()?,
+            _ => return None,
+        };
+        while let Expr::Attribute(owner, _) | Expr::Index(owner, _) = subject {
+            subject = owner;
+        }
+        if let Expr::Name(name) = subject { Some(name) } else { None }
+    }
 }
 
 pub struct Parser {
@@ -297,9 +310,17 @@ impl Source<'_> {
 
     fn effect(&self, mut node: Node) -> Stmt {
         if node.kind() == "augmented_assignment" {
-            let (target, operator) =
-                (self.field(node, "left"), self.field_text(node, "operator").replace('=', ""));
-            let value = Expr::Binary(operator, target.clone().into(), self.field(node, "right").into());
+            let (target, right) = (self.field(node, "left"), self.field(node, "right"));
+            let operator = match (&*self.field_text(node, "operator"), node.child_by_field_name("right")) {
+                // Only a list takes a list, and it grows in place.
+                ("+=", Some(list)) if list.kind() == "list" => {
+                    let extend = Expr::Attribute(target.into(), "extend".into());
+                    return Stmt::Expr(Expr::Call(extend.into(), vec![right]));
+                }
+                (operator @ ("+=" | "*="), _) => operator.to_string(),
+                (operator, _) => operator.replace('=', ""),
+            };
+            let value = Expr::Binary(operator, target.clone().into(), right.into());
             return Stmt::Assign(vec![target], value);
         }
         let mut targets = Vec::new();

@@ -157,6 +157,10 @@ pub fn legacy_type(path: &str) -> Option<Dtype> {
 }
 
 impl Cast {
+    pub fn changes_nothing(&self) -> bool {
+        self.dtype.is_none() && self.layout.is_none()
+    }
+
     /// What a method changes, if it is a cast.
     pub fn of_method(method: &str, arguments: &Arguments) -> Option<Cast> {
         let mut cast = Cast::of_keywords(arguments);

@@ -108,6 +108,15 @@ fn what_is_unknown_is_never_guessed() {
         "context = torch.autocast('cuda') if args.amp else None\nwith context:\n    conv(x)",
         "nn.ConvTranspose2d(4, 4, 3, 2)(x, output_size=(18, 18))",
         "def grow():\n    global x\n    x = bigger()\ngrow()\nconv(x)",
+        "torch.set_autocast_gpu_dtype(torch.bfloat16)\nwith torch.autocast('cuda'):\n    conv(x)",
+        "torch.autocast('cuda').__enter__()\nconv(x)",
+        "stack.enter_context(torch.autocast('cuda'))\nconv(x)",
+        "context = torch.autocast('cuda')\nwith context:\nconv(x)",
+        "m = nn.Sequential(conv)\nfor layer in m.modules():\n    layer.stride = 2\nm(x)",
+        "def widen(layer):\n    layer.stride = 2\nconv.apply(widen)\nconv(x)",
+        "m = nn.Sequential(conv)\nif args.half:\n    conv.cuda().half()\nm(x)",
+        "m = nn.Sequential(OrderedDict([('a', conv)]))\nm.a = nn.ReLU()\nm(x)",
+        "setattr(conv, name, 2)\nconv(x)",
         "'''\nconv(x)\n'''",
         "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n    conv(x)",
     ] {
@@ -181,6 +190,20 @@ fn a_value_is_right_or_unknown() {
     for (code, expected) in [
         ("n <<= 2", Some(8)),
         ("n |= 1", None),
+        ("c = {'n': 2}\nd = c\nd.update(n=64)\nn = c['n']", Some(64)),
+        ("c = {'n': 2}\nd = c\nd.update(load())\nn = c['n']", None),
+        ("def grow(a):\n    a += [1]\nb = [1, 1]\ngrow(b)\nn = len(b)", Some(3)),
+        ("a = b = [1]\na += (1, 1)\nn = len(a)", Some(3)),
+        ("a = b = [1]\na += (1, 1)\nn = len(b)", None),
+        ("c = {'n': 2}\ndef f(d):\n    d['n'] = 64\nif args.big:\n    f(c)\nn = c['n']", None),
+        ("def f():\n    global n\n    n = 64\nok = args.big and f()", None),
+        ("def f():\n    n = 64\n    f()\nif args.big:\n    f()", Some(2)),
+        ("big = False\nif big:\nn = 64", None),
+        ("if needed:\nn = 64", Some(64)),
+        (r"print('\n\nconv\n'); n = 64", Some(64)),
+        (r"# n = 3\nn = 4\nn = 5\nn = 6", Some(2)),
+        (&format!("{RECORD}c = C()\nc.__dict__.update(a=64)\nn = c.a"), None),
+        (&format!("{RECORD}c = C()\nsetattr(c, 'a', 64)\nn = c.a"), Some(64)),
         ("n, größe = 16, 8", Some(16)),
         ("a = [[]]\na[-1].append(5)\nn = len(a[0])", Some(1)),
         ("match size:\n    case 'big':\n        n = 64\n    case _:\n        n = 8", None),
@@ -207,6 +230,35 @@ fn a_value_is_right_or_unknown() {
         ("for i in range(2):\n    while busy():\n        if done():\n            break\n    n *= 2", Some(8)),
     ] {
         assert_eq!(batch(code), expected, "{code:.200}");
+    }
+}
+
+#[test]
+fn changes_to_a_layer_are_followed() {
+    for (code, expected) in [
+        ("setattr(conv, 'stride', (2, 2))\nconv(x)", r#"{"input":[2,4,8,8],"weight":[6,4,3,3],"stride":2}"#),
+        (
+            "m = nn.Sequential()\nm.pool = nn.MaxPool2d(2)\nm.add_module('c', conv)\nm(x)",
+            r#"{"input":[2,4,4,4],"weight":[6,4,3,3]}"#,
+        ),
+        (
+            "class Own(nn.Conv2d):\n    def _conv_forward(self, x, w, b):\n        \
+             return F.conv2d(F.pad(x, (1, 1, 1, 1)), w, b, 2)\nOwn(4, 6, 3)(x)",
+            r#"{"input":[2,4,10,10],"weight":[6,4,3,3],"stride":2}"#,
+        ),
+    ] {
+        assert_reads(&after_setup(code), expected);
+    }
+}
+
+#[test]
+fn harmless_code_forgets_nothing() {
+    for code in [
+        "for m in conv.modules():\n    if isinstance(m, nn.Conv2d):\n        m.weight.data.normal_()\n        m.bias = None",
+        "print(conv)\noptimizer = SGD(conv.parameters())\nargs = parse()\nargs.stride = 2",
+        "def test(net):\n    net.to(device).eval()\n    return net(x).float()\nif args.test:\n    test(conv)",
+    ] {
+        assert!(!notes(&after_setup(&format!("{code}\nconv(x)"))).contains("left out"), "{code}");
     }
 }
 

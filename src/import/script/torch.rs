@@ -55,6 +55,13 @@ impl Machine {
                 self.autocast = Autocast::Unknown;
                 Value::None
             }
+            "set_autocast_dtype" | "set_autocast_gpu_dtype" => {
+                self.retypes_autocast = true;
+                if self.autocast != Autocast::Off {
+                    self.autocast = Autocast::Unknown;
+                }
+                Value::None
+            }
             "initialize" if path.ends_with("amp.initialize") => {
                 self.autocast = match arguments.keywords.get("opt_level") {
                     Some(Value::Str(level)) if &**level == "O0" => Autocast::Off,
@@ -140,7 +147,7 @@ impl Machine {
         let on_cpu = path.contains("cpu.amp")
             || matches!(named.get("device_type"), Some(Value::Str(name)) if &**name == "cpu");
         let dtype = match named.get("dtype") {
-            None | Some(Value::None) => Some(Dtype::F16),
+            None | Some(Value::None) => (!self.retypes_autocast).then_some(Dtype::F16),
             Some(dtype) => dtype.dtype(),
         };
         match (named.get("enabled").map_or(Some(true), |enabled| self.truth(enabled)), dtype) {

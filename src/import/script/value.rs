@@ -73,13 +73,17 @@ pub struct Flags {
 }
 
 /// An instance, a class or a dictionary.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Object {
     /// The class of `torch.nn` that it is or derives from, such as `Conv2d`.
     pub layer: Rc<str>,
     /// An instance's class, or a class's base, if the script defines it.
     pub class: Option<Id>,
     pub attributes: Names,
+    /// Whether it may have changed in ways that were not followed.
+    pub is_forgotten: bool,
+    /// Whether it is a `Sequential` whose constructor named its children.
+    pub has_hidden_names: bool,
 }
 
 #[derive(Debug, Default)]
