@@ -119,3 +119,12 @@ fn only_a_release_before_9_is_called_old() {
         assert_eq!(verdict["evidence"].to_string().contains("old release"), is_old, "{version}");
     }
 }
+
+#[test]
+fn a_machine_that_powers_off_is_sent_to_a_stress_test() {
+    let verdict = run("replay --json", &["My PC just shut down during training"])
+        .exits(125)
+        .records("verdict")
+        .remove(0);
+    assert!(verdict["next"].to_string().contains("convprobe stress --pattern pulse"), "{verdict}");
+}
