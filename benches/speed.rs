@@ -180,7 +180,7 @@ fn hunt(cudnn: &str) {
             .map(|value| value.as_f64().unwrap());
     let (rate, overhead) = (checked / wall, wall / (plan + execute));
     println!(
-        "hunt: {rate:.0} checked configurations a second, and {overhead:.2} times the time inside cuDNN; \
+        "hunt: {rate:.0} checked configurations a second, and {overhead:.2} times the main thread's time inside cuDNN; \
          at least 900, or at most 1.25, {}",
         verdict(rate >= 900.0 || overhead <= 1.25)
     );

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 pub use crate::import::api_log::Suspect;
-use crate::process;
 
 use crate::case::Case;
+use crate::process;
 use fifo::Listener;
 
 const DESTINATION: &str = "CUDNN_LOGDEST_DBG";

@@ -152,6 +152,9 @@ pub trait Device: Memory {
     /// Starts building a plan on another thread, for a later `build`.
     fn build_ahead(&mut self, _conv: &Conv, _tag: &Tag) {}
 
+    /// Starts asking the heuristics, and building the plans that need no compiling, on another thread.
+    fn scout(&mut self, _conv: &Conv) {}
+
     /// Builds and keeps a plan, and returns the size of its workspace.
     fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure>;
 

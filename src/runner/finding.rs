@@ -37,8 +37,15 @@ impl Runner<'_> {
         let engines =
             attempt.engine.as_ref().and_then(|tag| tag.parse().ok()).map_or(Engines::All, Engines::Pinned);
         let case = as_operation(&job.case, attempt.pass);
-        let job = Job { case, upcoming: Vec::new(), shunned: Vec::new(), compiles: true, ..job.clone() }
-            .on(engines);
+        let job = Job {
+            case,
+            upcoming: Vec::new(),
+            scouted: Vec::new(),
+            shunned: Vec::new(),
+            compiles: true,
+            ..job.clone()
+        }
+        .on(engines);
         self.supervisor.crew.refresh()?;
         let attempts = self.attempts(&job)?;
         let Some(again) = failing(&job, &attempts, kind) else { return Ok(None) };

@@ -20,6 +20,8 @@ use crate::worker::protocol::{Guard, Job};
 /// have them, and they are started this many cases ahead.
 const COMPILING: (u64, [u64; 2]) = (7, [0, 3]);
 const LOOK_AHEAD: usize = 21;
+/// Asking the heuristics takes as long as running a small case, so that is done this many cases ahead.
+const SCOUTED: usize = 2;
 /// An engine that has cost this many workers on one sort of case runs on only one such case in `REVISITS`.
 const COSTLY: u64 = 3;
 const REVISITS: u64 = 11;
@@ -117,7 +119,8 @@ impl<'r, 'a> Hunt<'r, 'a> {
             if !draw.is_optional_giant() || self.on_giants <= start.elapsed().mul_f64(FOR_GIANTS) {
                 let upcoming =
                     queue.iter().filter(|draw| compiles(draw)).map(|draw| draw.case.content()).collect();
-                self.try_case(&draw, compiles(&draw), upcoming)?;
+                let scouted = queue.iter().take(SCOUTED).map(|draw| draw.case.content()).collect();
+                self.try_case(&draw, compiles(&draw), upcoming, scouted)?;
             }
             if saved.elapsed() >= CHECKPOINTS {
                 saved = Instant::now();
@@ -152,7 +155,13 @@ impl<'r, 'a> Hunt<'r, 'a> {
             .try_for_each(|record| self.runner.log.write(record))
     }
 
-    fn try_case(&mut self, draw: &Draw, compiles: bool, upcoming: Vec<Case>) -> Result<()> {
+    fn try_case(
+        &mut self,
+        draw: &Draw,
+        compiles: bool,
+        upcoming: Vec<Case>,
+        scouted: Vec<Case>,
+    ) -> Result<()> {
         let is_spared = draw.origin != Origin::Given && !draw.index.is_multiple_of(REVISITS);
         let costly = self
             .lost_workers
@@ -164,6 +173,7 @@ impl<'r, 'a> Hunt<'r, 'a> {
             budget: EXHAUSTIVE_PASS,
             compiles,
             upcoming,
+            scouted,
             ..self.runner.job(draw.case.clone(), Limits::default()).in_bulk()
         };
         self.runner.log.write(Record::Draw(Box::new(draw.clone())))?;

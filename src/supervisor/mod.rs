@@ -180,7 +180,8 @@ fn rest_of(job: &Job, attempts: &[Attempt]) -> Option<Job> {
         let operation = job.case.operation(job.case.passes[0]);
         shunned.extend(culprit.parse::<Tag>().map(|tag| (operation, tag.index)));
     }
-    (done.len() > job.done.len()).then(|| Job { done, shunned, ..job.clone() })
+    // A crash on a scout's thread would come again, and be blamed on every engine in turn.
+    (done.len() > job.done.len()).then(|| Job { done, shunned, scouted: Vec::new(), ..job.clone() })
 }
 
 fn no_engine_left(pass: Pass, attempts: &[Attempt]) -> Attempt {

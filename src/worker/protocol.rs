@@ -110,8 +110,10 @@ pub struct Job {
     pub in_bulk: bool,
     /// Engines that an earlier worker has dealt with.
     pub done: Vec<String>,
-    /// Cases that come next, whose plans are worth building now.
+    /// Cases that come soon, whose plans are worth compiling now.
     pub upcoming: Vec<Case>,
+    /// The very next cases, whose heuristics and other plans are worth preparing too.
+    pub scouted: Vec<Case>,
 }
 
 impl Job {
@@ -134,6 +136,7 @@ impl Job {
             in_bulk: false,
             done: Vec::new(),
             upcoming: Vec::new(),
+            scouted: Vec::new(),
         }
     }
 

@@ -194,7 +194,8 @@ impl<'a> Stage<'a> {
         let cases: Vec<Case> =
             cases.map(|case| if as_torch { dispatch::as_dispatched(case) } else { case.clone() }).collect();
         let convs = |case: &Case| case.passes.iter().map(|&pass| Conv::new(case, pass)).collect::<Vec<_>>();
-        self.device.forget_all_but(&cases.iter().flat_map(convs).collect::<Vec<_>>());
+        self.device.forget_all_but(&cases.iter().chain(&job.scouted).flat_map(convs).collect::<Vec<_>>());
+        job.scouted.iter().flat_map(convs).for_each(|conv| self.device.scout(&conv));
         for (place, case) in cases.iter().enumerate().skip(usize::from(!job.compiles)) {
             for conv in convs(case) {
                 // Whatever goes wrong here goes wrong again, and is reported, when the case runs.

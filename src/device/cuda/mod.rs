@@ -26,7 +26,7 @@ use crate::case::Conv;
 use crate::check::reals::{Reals, Sampled};
 use crate::check::{Data, Differences, POISON};
 use crate::journal::{Api, Outcome};
-use ahead::Builders;
+use ahead::{Compilers, Scouts};
 use checker::Checker;
 use cudnn::{Cudnn, Handle};
 use driver::{Context, Driver};
@@ -83,7 +83,8 @@ impl Libraries {
         Ok(Gpu {
             checker: Checker::load(context, module)?,
             meter: Meter::load(context, module)?,
-            builders: Builders::new(context, self.cudnn),
+            compilers: ahead::compilers(context, self.cudnn),
+            scouts: ahead::scouts(context, self.cudnn),
             context,
             cudnn: self.cudnn,
             handles: [None, None],
@@ -107,7 +108,8 @@ pub struct Gpu {
     handle_cost: u64,
     checker: Checker,
     meter: Meter,
-    builders: Builders,
+    compilers: Compilers,
+    scouts: Scouts,
     guarded: HashMap<u64, driver::Mapping>,
     /// Small mappings that are kept for the next buffers, if any are to be.
     idle_mappings: Option<Vec<driver::Mapping>>,
@@ -135,7 +137,13 @@ impl Gpu {
         let handle = self.handle()?;
         Ok(match self.graphs.entry(conv.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Graph::new(self.cudnn, Some(handle), conv)?),
+            Entry::Vacant(entry) => entry.insert(match self.scouts.finish(conv) {
+                Some(Ok((graph, plans))) => {
+                    self.plans.extend(plans.into_iter().map(|(tag, plan)| ((conv.clone(), tag), plan)));
+                    graph
+                }
+                _ => Graph::new(self.cudnn, Some(handle), conv)?,
+            }),
         })
     }
 
@@ -243,7 +251,13 @@ impl Device for Gpu {
     }
 
     fn build_ahead(&mut self, conv: &Conv, tag: &Tag) {
-        self.builders.start(conv, tag);
+        self.compilers.start((conv.clone(), tag.clone()));
+    }
+
+    fn scout(&mut self, conv: &Conv) {
+        if !self.graphs.contains_key(conv) {
+            self.scouts.start(conv.clone());
+        }
     }
 
     fn build(&mut self, conv: &Conv, tag: &Tag) -> Result<u64, Failure> {
@@ -254,7 +268,7 @@ impl Device for Gpu {
         if let Some(plan) = self.plans.get(&(conv.clone(), tag.clone())) {
             return Ok(plan.workspace);
         }
-        let plan = match self.builders.finish(conv, tag) {
+        let plan = match self.compilers.finish(&(conv.clone(), tag.clone())) {
             Some(plan) => plan?,
             None => {
                 let handle = self.handle()?;
@@ -271,13 +285,15 @@ impl Device for Gpu {
         if tag.is_none() {
             self.graphs.remove(conv);
             self.legacy.remove(conv);
-            self.builders.keep(|other| other != conv);
+            self.compilers.keep(|(other, _)| other != conv);
         }
     }
 
     fn forget_all_but(&mut self, convs: &[Conv]) {
         self.graphs.retain(|conv, _| convs.contains(conv));
-        self.builders.keep(|conv| convs.contains(conv));
+        self.plans.retain(|(conv, _), _| convs.contains(conv));
+        self.compilers.keep(|(conv, _)| convs.contains(conv));
+        self.scouts.keep(|conv| convs.contains(conv));
     }
 
     fn execute(&mut self, conv: &Conv, tag: &Tag, buffers: &Buffers) -> Result<Timing, Failure> {
