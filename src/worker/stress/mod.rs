@@ -105,11 +105,11 @@ impl Burner {
 
     pub fn burn(&mut self, device: &mut dyn Device, time: Duration, tamper: Tamper) -> Round {
         self.round(device, |burner, device, round| {
-            let start = Instant::now();
             if burner.load.churns && burner.handles < MAX_HANDLES {
                 device.renew_handle()?;
                 burner.handles += 1;
             }
+            let start = Instant::now();
             while start.elapsed() < time && (burner.load.churns || !burner.rings.is_empty()) {
                 burner.turns += 1;
                 if burner.load.churns {
