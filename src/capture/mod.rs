@@ -4,6 +4,7 @@ mod fifo;
 mod reader;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -59,6 +60,7 @@ pub fn record(
     let mut child = Command::new(program)
         .args(arguments)
         .envs(SWITCHES)
+        .env("TZ", time_zone())
         .env(DESTINATION, listener.path())
         .spawn()
         .with_context(|| format!("cannot run {}", program.display()))?;
@@ -74,6 +76,13 @@ pub fn record(
     let notes = summary.notes.into_iter().chain(left_out).collect();
     let (cases, suspects, errors) = (summary.cases, summary.suspects, summary.errors);
     Ok(Recording { status, timed_out, reached_cudnn: heard.any_record, cases, suspects, errors, notes })
+}
+
+/// The zone that the program would have anyway. Unless `TZ` names it, the C library looks for its file
+/// again for the time stamp of every record, which is a good part of what logging costs.
+fn time_zone() -> OsString {
+    let systems = if Path::new("/etc/localtime").exists() { ":/etc/localtime" } else { "UTC" };
+    std::env::var_os("TZ").unwrap_or(systems.into())
 }
 
 /// Waits for the program's end, and tells whether the time limit brought it about.

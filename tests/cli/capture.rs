@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::TINY;
-use crate::support::{Ran, run};
+use crate::support::{Ran, convprobe, run};
 
 const WRITE_LOG: &str = r#"gzip -dc tests/fixtures/logs/api-graph.log.gz > "$CUDNN_LOGDEST_DBG""#;
 
@@ -70,4 +70,12 @@ fn only_an_empty_file_or_a_case_file_is_replaced() {
         assert_eq!(fs::read_to_string(name).unwrap() == text, status == 2, "{text}");
     }
     assert!(capture(&["--cases", name], "true").exits(0).stderr.contains("still holds its earlier cases"));
+}
+
+#[test]
+fn the_program_keeps_its_time_zone() {
+    let script = ["sh", "-c", "date +%Z%z; test -n \"$TZ\""];
+    let plain = Ran::of(std::process::Command::new("date").arg("+%Z%z").env_remove("TZ")).stdout;
+    assert_eq!(Ran::of(convprobe("capture --", &script).env_remove("TZ")).exits(0).stdout, plain);
+    assert_eq!(Ran::of(convprobe("capture --", &script).env("TZ", "JST-9")).exits(0).stdout, "JST+0900\n");
 }
