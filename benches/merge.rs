@@ -9,6 +9,10 @@ mod support;
 use std::fs;
 
 use serde_json::json;
+use tempfile::TempDir;
+
+/// Nodes, and the cases of each.
+const SIZES: [(u64, u64); 5] = [(250, 70), (500, 70), (1000, 70), (2000, 70), (250, 560)];
 
 /// One node in fifty has a wrong result, one is slow, and one has no end.
 fn journal(node: u64, cases: u64) -> String {
@@ -22,28 +26,26 @@ fn journal(node: u64, cases: u64) -> String {
     journals::lines(&records)
 }
 
-/// The median of five runs, in seconds for each MB.
-fn measure(nodes: u64, cases: u64) -> f64 {
-    let (folder, mut megabytes) = (tempfile::tempdir().unwrap(), 0.0);
+/// A folder of journals, and their size in MB.
+fn folder(nodes: u64, cases: u64) -> (TempDir, f64) {
+    let (folder, mut megabytes) = (TempDir::new().unwrap(), 0.0);
     for node in 0..nodes {
         let text = journal(node, cases);
         megabytes += text.len() as f64 / 1e6;
         fs::write(folder.path().join(format!("{node}.jsonl")), text).unwrap();
     }
+    (folder, megabytes)
+}
+
+fn seconds(folder: &TempDir, nodes: u64) -> f64 {
     let odd = nodes / 50;
-    let title = format!("{nodes} nodes: {odd} failed, {odd} slow, {odd} missing");
-    let mut times = [(); 5].map(|()| {
-        let ran = support::run("report", &[folder.path().to_str().unwrap()]).exits(125);
-        assert!(ran.stdout.contains(&title), "{}", ran.stdout);
-        ran.seconds
-    });
-    times.sort_by(f64::total_cmp);
-    let (seconds, rate) = (times[2], times[2] / megabytes);
-    println!(
-        "{nodes:5} nodes, {cases:3} cases, {megabytes:5.1} MB: {seconds:.2} s, {:.1} ms for each MB",
-        1e3 * rate
+    let ran = support::run("report", &[folder.path().to_str().unwrap()]).exits(125);
+    assert!(
+        ran.stdout.contains(&format!("{nodes} nodes: {odd} failed, {odd} slow, {odd} missing")),
+        "{}",
+        ran.stdout
     );
-    rate
+    ran.seconds
 }
 
 fn main() {
@@ -51,8 +53,16 @@ fn main() {
     if std::env::args().skip(1).any(|word| !word.starts_with('-') && word != "merge") {
         return;
     }
-    let [small, .., more_nodes, more_cases] = [(250, 70), (500, 70), (1000, 70), (2000, 70), (250, 560)]
-        .map(|(nodes, cases)| measure(nodes, cases));
+    let folders = SIZES.map(|(nodes, cases)| folder(nodes, cases));
+    let medians = support::medians_in_turn::<5>(5, |place| seconds(&folders[place].0, SIZES[place].0));
+    let [small, .., more_nodes, more_cases]: [f64; 5] = std::array::from_fn(|place| {
+        let ((nodes, cases), megabytes, seconds) = (SIZES[place], folders[place].1, medians[place]);
+        let rate = 1e3 * seconds / megabytes;
+        println!(
+            "{nodes:5} nodes, {cases:3} cases, {megabytes:5.1} MB: {seconds:.2} s, {rate:.1} ms for each MB"
+        );
+        rate
+    });
     let growth = more_nodes.max(more_cases) / small;
     let verdict = if growth <= 1.5 { "met" } else { "MISSED" };
     println!("at 8 times the size, each MB takes {growth:.2} times as long; at most 1.5 {verdict}");

@@ -1,5 +1,5 @@
 //! How time and memory grow with the size of an input: `cargo bench --bench scale`.
-//! It needs GNU time, 3 GB of disk and 8 GB of memory, but no GPU.
+//! It needs GNU time, 3 GB of disk and 4 GB of memory, but no GPU.
 
 #[path = "../tests/support/journals.rs"]
 mod journals;
@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 
 use flate2::read::GzDecoder;
 use support::Ran;
+use tempfile::NamedTempFile;
 
 type Fill = fn(&mut dyn Write, u64) -> io::Result<()>;
 
@@ -36,17 +37,20 @@ fn journal(file: &mut dyn Write, trials: u64) -> io::Result<()> {
     writeln!(file, "{}", journals::with(ends[1].clone(), "exit", 0.into()))
 }
 
-/// Seconds, and the most memory held in MB.
-fn measure(command: &str, fill: Fill, size: u64) -> io::Result<[f64; 2]> {
-    let input = tempfile::NamedTempFile::new()?;
+fn input(fill: Fill, size: u64) -> io::Result<NamedTempFile> {
+    let input = NamedTempFile::new()?;
     let mut writer = BufWriter::new(File::create(&input)?);
     fill(&mut writer, size)?;
-    writer.flush()?;
+    writer.flush().map(|()| input)
+}
+
+/// Seconds, and the most memory held in MB.
+fn measure(command: &str, input: &NamedTempFile) -> (f64, f64) {
     let mut timed = Command::new("time");
     timed.args(["-f", "%M"]).arg(support::binary()).arg(command).arg(input.path()).stdout(Stdio::null());
     let ran = Ran::of(&mut timed).exits(0);
     let kibibytes: f64 = ran.stderr.lines().last().and_then(|line| line.parse().ok()).expect("time's figure");
-    Ok([ran.seconds, kibibytes * 1024.0 / 1e6])
+    (ran.seconds, kibibytes * 1024.0 / 1e6)
 }
 
 fn main() -> io::Result<()> {
@@ -60,11 +64,16 @@ fn main() -> io::Result<()> {
         ("report", journal, 100_000, "trials"),
     ];
     for (command, fill, size, unit) in inputs {
-        let (small, large) = (measure(command, fill, size)?, measure(command, fill, 10 * size)?);
-        for (size, [seconds, megabytes]) in [(size, small), (10 * size, large)] {
-            println!("{command} of {size} {unit}: {seconds:.2} s, {megabytes:.0} MB");
+        let (files, mut megabytes) = ([input(fill, size)?, input(fill, 10 * size)?], [0.0; 2]);
+        let seconds: [f64; 2] = support::medians_in_turn(5, |place| {
+            let (seconds, held) = measure(command, &files[place]);
+            megabytes[place] = held;
+            seconds
+        });
+        for (place, size) in [size, 10 * size].into_iter().enumerate() {
+            println!("{command} of {size} {unit}: {:.2} s, {:.0} MB", seconds[place], megabytes[place]);
         }
-        let growth = (large[0] / small[0]).max(large[1] / small[1]);
+        let growth = (seconds[1] / seconds[0]).max(megabytes[1] / megabytes[0]);
         let verdict = if growth <= 15.0 { "met" } else { "MISSED" };
         println!("  10 times the size costs {growth:.1} times as much; at most 15 {verdict}");
     }

@@ -14,16 +14,8 @@ use support::{Ran, convprobe, setting};
 
 /// The median time of each command, taking them in turns after one warm-up each.
 fn medians<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [f64; N] {
-    let mut times = [(); N].map(|()| Vec::new());
-    for _ in 0..=rounds {
-        for (command, times) in commands.iter_mut().zip(&mut times) {
-            times.push(Ran::of(command).exits(0).seconds);
-        }
-    }
-    times.map(|mut times| {
-        times[1..].sort_by(f64::total_cmp);
-        times[1 + rounds / 2]
-    })
+    commands.iter_mut().for_each(|command| drop(Ran::of(command).exits(0)));
+    support::medians_in_turn(rounds, |place| Ran::of(&mut commands[place]).exits(0).seconds)
 }
 
 fn verdict(is_met: bool) -> &'static str {

@@ -7,6 +7,8 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use ustr::Ustr;
+
 pub use speed::{Pace, Timing};
 
 use crate::journal::{Coverage, DeviceKind, Finding, Platform};
@@ -50,11 +52,12 @@ pub struct Device {
     pub timings: Vec<Timing>,
 }
 
+/// Its texts are interned. Copies for each of a thousand nodes would fragment the heap, and slow it more and more.
 pub struct PassSummary {
     /// What ran, whatever it was called.
-    pub key: String,
-    pub name: String,
-    pub result: String,
+    pub key: Ustr,
+    pub name: Ustr,
+    pub result: Ustr,
     pub has_failed: bool,
 }
 
@@ -170,11 +173,11 @@ fn results(peers: &[(usize, &Device)]) -> Vec<Split> {
         }
     }
     let split = |runs: &Vec<(&PassSummary, usize)>| {
-        let failing: BTreeSet<&String> =
-            runs.iter().filter(|(pass, _)| pass.has_failed).map(|(pass, _)| &pass.result).collect();
+        let failing: BTreeSet<&str> =
+            runs.iter().filter(|(pass, _)| pass.has_failed).map(|(pass, _)| pass.result.as_str()).collect();
         let mut groups = grouped(runs.iter().map(|&(pass, place)| (&pass.result, place)));
         // In a tie, those that fail are the odd ones.
-        groups.sort_by_key(|(result, places)| (places.len(), Reverse(failing.contains(result))));
+        groups.sort_by_key(|(result, places)| (places.len(), Reverse(failing.contains(result.as_str()))));
         Split::of(&runs[0].0.name, groups)
     };
     passes.values().filter_map(split).collect()

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use ustr::{Ustr, ustr};
 
 use crate::diagnose::compare::{PassResult, Side};
 use crate::diagnose::nodes::{Device, Failure, Member, PassSummary, Shard, Timing};
@@ -71,7 +72,7 @@ fn add_stress_test(member: &mut Member, section: &Section) {
     for one in &section.healths {
         let mut platform = section.environment.platform.clone();
         (platform.device.name, platform.device.uuid) = (one.name.clone(), Some(one.gpu.clone()));
-        let key = member.work.clone().unwrap_or_default();
+        let key = ustr(member.work.as_deref().unwrap_or_default());
         let timing = one.tflops.filter(|&tflops| tflops > 0.0).map(|tflops| Timing {
             key,
             time: 1.0 / tflops,
@@ -114,7 +115,7 @@ fn add_trials(member: &mut Member, section: &Section) {
             let text = format!("{}: {}", summary.name, summary.result);
             member.failures.push(Failure { repro: Some(failed.repro.clone()), ..failure(text) });
         }
-        device.timings.extend(timing(pass, &summary.key));
+        device.timings.extend(timing(pass, summary.key));
         device.passes.push(summary);
     }
     member.devices.push(device);
@@ -139,23 +140,23 @@ fn summary(pass: &PassResult) -> PassSummary {
         _ => failures.join(", "),
     };
     PassSummary {
-        key: format!(
+        key: ustr(&format!(
             "{} {api} {which} {}{}",
             case.brief_json(),
             pass.selection(),
             words::limits(&first.limits)
-        ),
-        name: format!("{} {which}", first.case.id),
-        result,
+        )),
+        name: ustr(&format!("{} {which}", first.case.id)),
+        result: ustr(&result),
         has_failed: !failures.is_empty(),
     }
 }
 
 /// Only a time that was repeated on real-valued data, so that its noise is known.
-fn timing(pass: &PassResult, key: &str) -> Option<Timing> {
+fn timing(pass: &PassResult, key: Ustr) -> Option<Timing> {
     let attempt = &pass.fastest().or_else(|| pass.pick())?.attempt;
     let time = attempt.time_ms.filter(|&ms| ms > 0.0 && attempt.is_success())?;
-    Some(Timing { key: key.into(), time, spread: attempt.measured?.spread_ms?.max(LEAST_SPREAD_MS) })
+    Some(Timing { key, time, spread: attempt.measured?.spread_ms?.max(LEAST_SPREAD_MS) })
 }
 
 fn add_hunt(member: &mut Member, section: &Section) {

@@ -90,3 +90,13 @@ pub fn region_at<'a>(regions: &'a [Value], place: &[(&str, u64)]) -> &'a Value {
 pub fn setting(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("set {name}; see docs/testing.md"))
 }
+
+/// The median of each of `N` measurements. They take turns, so that a drift in the machine's speed touches all alike.
+pub fn medians_in_turn<const N: usize>(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [f64; N] {
+    let rounds: Vec<[f64; N]> = (0..rounds).map(|_| std::array::from_fn(&mut measure)).collect();
+    std::array::from_fn(|place| {
+        let mut values: Vec<f64> = rounds.iter().map(|round| round[place]).collect();
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
+    })
+}

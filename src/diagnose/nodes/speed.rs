@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use ustr::Ustr;
+
 use super::Device;
 use crate::journal::DeviceKind;
 
@@ -14,7 +16,7 @@ const DEVIATIONS: f64 = 5.0;
 
 /// How long a piece of work took, in any unit that is the same for one `key`.
 pub struct Timing {
-    pub key: String,
+    pub key: Ustr,
     pub time: f64,
     pub spread: f64,
 }
