@@ -259,11 +259,8 @@ impl Case {
             keys.retain(|key, value| key == "input" || key == "weight" || plain[key] != *value);
         }
         // serde_json leaves DEL and C1 codes as they are, and a terminal must not get those.
-        let mut json = brief.to_string();
-        while let Some(code) = json.chars().find(|c| c.is_control()) {
-            json = json.replace(code, &format!("\\u{:04x}", u32::from(code)));
-        }
-        json
+        let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+        brief.to_string().chars().map(escape).collect()
     }
 
     /// The shapes and whatever differs from the defaults, for people.
