@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::syntax::{Expr, Parser, Stmt};
+use super::parser::Parser;
+use super::syntax::{Expr, Stmt};
 use crate::import::findings::Findings;
 use crate::import::scan::{group, pattern};
 

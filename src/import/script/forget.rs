@@ -6,13 +6,34 @@ use anyhow::Result;
 
 use super::call::READERS;
 use super::machine::Machine;
-use super::syntax::Expr;
+use super::statement::Flow;
+use super::syntax::{Expr, Stmt};
 use super::tensor::{Cast, is_among};
 use super::value::{Arguments, Value};
 
 const CASTS: &str = "to half bfloat16 float double type";
 /// The other methods that change a layer in a way that matters.
 const MUTATORS: &str = "append extend add_module insert pop update";
+
+/// The ways out that statements which were not followed may have taken.
+#[derive(Clone, Copy, Default)]
+pub struct Exits {
+    returns: bool,
+    pub breaks: bool,
+    pub continues: bool,
+}
+
+impl Exits {
+    pub fn add(&mut self, other: Exits) {
+        self.returns |= other.returns;
+        self.breaks |= other.breaks;
+        self.continues |= other.continues;
+    }
+
+    pub fn flow(self) -> Flow {
+        if self.returns { Flow::Return(Value::Unknown) } else { Flow::Next }
+    }
+}
 
 impl Machine {
     /// Makes a mutable value unknown under all of its names.
@@ -31,6 +52,61 @@ impl Machine {
                 self.lineage(id).any(|object| object.is_forgotten)
             }
             _ => false,
+        }
+    }
+
+    /// Forgets all that `statements` may have changed.
+    pub fn forget_effects(&mut self, statements: &[Stmt]) -> Result<Exits> {
+        self.nested(|machine| machine.skim(statements))
+    }
+
+    fn skim(&mut self, statements: &[Stmt]) -> Result<Exits> {
+        let mut exits = Exits::default();
+        for statement in statements {
+            self.spend(1)?;
+            match statement {
+                Stmt::Assign(targets, expr) => {
+                    self.forget_calls(expr)?;
+                    targets.iter().try_for_each(|target| self.assign(target, Value::Unknown))?
+                }
+                Stmt::Expr(expr) => self.forget_calls(expr)?,
+                Stmt::Def(code) => self.set(&code.name, Value::Unknown),
+                Stmt::Class { name, .. } => self.set(name, Value::Unknown),
+                Stmt::If { then: first, otherwise: second, .. } | Stmt::Try(first, second) => {
+                    exits.add(self.forget_effects(first)?);
+                    exits.add(self.forget_effects(second)?);
+                }
+                Stmt::For(target, _, body) => {
+                    self.assign(target, Value::Unknown)?;
+                    exits.returns |= self.forget_effects(body)?.returns;
+                }
+                Stmt::While(_, body) => exits.returns |= self.forget_effects(body)?.returns,
+                Stmt::With(_, body) => exits.add(self.forget_effects(body)?),
+                Stmt::Return(expr) => {
+                    self.forget_calls(expr)?;
+                    exits.returns = true;
+                }
+                Stmt::Break => exits.breaks = true,
+                Stmt::Continue => exits.continues = true,
+                Stmt::Global(names) => self.forget_outer(names),
+                Stmt::Import { .. } => {}
+            }
+        }
+        Ok(exits)
+    }
+
+    /// After `global x`, a function's assignments to `x` stay inside it, and outside `x` is unknown.
+    pub fn forget_outer(&mut self, names: &[Expr]) {
+        for name in names {
+            let Expr::Name(name) = name else { continue };
+            let value = self.get(name).unwrap_or_default();
+            for scope in self.visible_scopes().collect::<Vec<_>>() {
+                self.scopes[scope]
+                    .names
+                    .entry(name.as_str().into())
+                    .and_modify(|outer| *outer = Value::Unknown);
+            }
+            self.set(name, value);
         }
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::statement::Exits;
+use super::forget::Exits;
 use super::syntax::{Expr, Function, Stmt};
 use super::value::{Autocast, Flags, Id, Names, Object, Value};
 use crate::case::Dtype;

@@ -1,6 +1,7 @@
 //! People's own PyTorch scripts. They are never run: an interpreter of shapes follows them, and
 //! whatever it does not know makes every value that depends on it unknown.
 
+mod assignment;
 mod call;
 mod convolution;
 mod expression;
@@ -8,7 +9,10 @@ mod extract;
 mod extras;
 mod forget;
 mod layer;
+mod loops;
+mod lowering;
 mod machine;
+mod parser;
 mod statement;
 mod syntax;
 mod tensor;
