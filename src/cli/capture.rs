@@ -10,6 +10,7 @@ use clap::Args;
 use super::flags::{DeviceChoice, RunFlags, parse_duration};
 use super::{Exit, import::write_cases, input, launch, tell};
 use crate::capture::{self, Recording};
+use crate::journal::has_content;
 use crate::runner::suspects;
 use crate::terminal::print_to_stderr;
 use crate::{import, locate, render, stop};
@@ -138,8 +139,4 @@ fn ensure_replaceable(path: &Path) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn has_content(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
 }

@@ -68,6 +68,7 @@ impl Doctor {
             if !launch.has_begun() {
                 launch.begin(&without_a_worker(&checkup))?;
             }
+            checkup.mix = locate::mix::in_checkup(&checkup);
             checkup.problems = health::judge(&checkup);
             launch.log.write(Record::Checkup(Box::new(checkup.clone())))?;
             launch.log.show(&render::doctor::show(&checkup))?;

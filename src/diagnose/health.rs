@@ -63,7 +63,7 @@ pub fn judge(checkup: &Checkup) -> Vec<Problem> {
         )),
         Some(cudnn) => {
             found.extend(installation(cudnn));
-            found.extend(mixed(checkup, cudnn));
+            found.extend(checkup.mix.iter().map(|mix| problem("mixed", mix, mix::REMEDY)));
         }
     }
     found.extend(runtimes(checkup));
@@ -130,16 +130,6 @@ fn installation(cudnn: &Installation) -> Vec<Problem> {
         found.push(note("nvrtc", text, install("cuda-nvrtc")));
     }
     found
-}
-
-/// A worker puts cuDNN's own folder first, so it can be spared a mix that other programs get.
-fn mixed(checkup: &Checkup, cudnn: &Installation) -> Option<Problem> {
-    let in_workers = mix::among(cudnn.files.iter().chain(checkup.tests.iter().flat_map(|test| &test.files)));
-    let in_programs = || {
-        let mix = mix::among(&checkup.in_programs.as_ref()?.files)?;
-        Some(format!("in programs started from this shell, though not in convprobe, {mix}"))
-    };
-    Some(problem("mixed", in_workers.or_else(in_programs)?, mix::REMEDY))
 }
 
 /// From CUDA 11 on, a driver runs every runtime of its own major version.

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::digest;
 use super::manifest::{Manifest, Task};
 use crate::diagnose::nodes::{Member, Shard};
-use crate::journal::Journal;
+use crate::journal::{Journal, has_content};
 
 /// Keeps a damaged `--shard` from filling the memory.
 const MAX_ABSENT_SHARDS: usize = 100_000;
@@ -68,10 +68,6 @@ fn read(path: &Path) -> Member {
     }
     let member = Journal::read(path).and_then(|journal| digest::member(&journal));
     member.unwrap_or_else(|error| absent(format!("Its journal cannot be read: {error:#}")))
-}
-
-pub fn has_content(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.len() > 0)
 }
 
 /// Tells namesakes apart by their files, and adds the shards that have none.

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 use self::manifest::Manifest;
 use self::plan::{Devices, Submission};
 use self::slurm::{Job, Phase};
-use crate::journal::Journal;
+use crate::journal::{Journal, has_content};
 use crate::stop::{Deadline, Stop};
 
 /// Polls start quick for short jobs, and slow down to spare the controller.
@@ -126,7 +126,7 @@ impl Dispatch<'_> {
         let task = &self.manifest.tasks[task];
         let journal = self.manifest.journal(task);
         let can_continue = || plan::continues(self.manifest, self.devices) && Journal::read(&journal).is_ok();
-        if gather::has_content(&journal) && !can_continue() { self.manifest.set_aside(task) } else { Ok(()) }
+        if has_content(&journal) && !can_continue() { self.manifest.set_aside(task) } else { Ok(()) }
     }
 
     /// Returns when no job with our name is left, and notes the fates of those in `tasks`.

@@ -14,6 +14,9 @@ pub struct Checkup {
     pub installations: Vec<Installation>,
     /// That first one again, if Python loads it, with the user's own `LD_LIBRARY_PATH`.
     pub in_programs: Option<Installation>,
+    /// Which parts of that cuDNN came from where, if they are not of one release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mix: Option<String>,
     /// The one beside that cuDNN, or else the active environment's.
     pub pytorch: Option<Pytorch>,
     /// Those that are set, and that change behaviour.

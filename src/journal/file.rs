@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -17,7 +18,13 @@ pub struct Journal {
 pub fn starts_a_journal(head: &[u8]) -> bool {
     let head = if is_as_written(head) { String::from_utf8_lossy(head).into() } else { text::decode(head) };
     let first = head.trim_start().lines().next().unwrap_or_default();
-    first.starts_with('{') && first.replace(' ', "").contains(r#""type":"environment""#)
+    // Other programs have records of that type too.
+    first.starts_with(r#"{"type":"environment","format":"#)
+        || matches!(serde_json::from_str(first), Ok(Record::Environment(_)))
+}
+
+pub fn has_content(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
 }
 
 pub fn holds_a_journal(path: &Path) -> bool {
@@ -59,7 +66,7 @@ impl Journal {
     /// A last line that was cut short is dropped. So, in a journal without its end, is what a power cut
     /// turned into NULs. Any other damage is an error.
     fn parse(utf8: impl BufRead, mut note: impl FnMut(&str)) -> Result<Journal> {
-        let (mut records, mut hole) = (Vec::new(), None);
+        let (mut records, mut hole, mut latest_case) = (Vec::new(), None, None);
         let is_blank =
             |line: &io::Result<Vec<u8>>| line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty());
         let mut lines = utf8.split(b'\n').zip(1..).filter(|(line, _)| !is_blank(line)).peekable();
@@ -71,7 +78,11 @@ impl Journal {
             }
             let kept = line.trim_matches('\0');
             match serde_json::from_str(kept) {
-                Ok(record) => {
+                Ok(mut record) => {
+                    if let Record::Trial(trial) = &mut record {
+                        latest_case.take_if(|case| *case != trial.case);
+                        trial.case = Arc::clone(latest_case.get_or_insert_with(|| trial.case.clone()));
+                    }
                     records.push(record);
                     note(kept);
                 }
@@ -110,7 +121,7 @@ impl Writer {
     /// Fails now if `out` cannot be written, but leaves what it holds until `start`.
     pub fn open(out: Option<&Path>, to_stdout: bool) -> Result<Writer> {
         let open = |path: &Path| {
-            let is_replaceable = !path.is_file() || path.metadata()?.len() == 0 || holds_a_journal(path);
+            let is_replaceable = !has_content(path) || holds_a_journal(path);
             ensure!(is_replaceable, "it exists and is not a journal; choose another name");
             Ok((path.to_path_buf(), File::options().create(true).append(true).open(path)?))
         };
@@ -198,6 +209,16 @@ mod tests {
         assert_eq!(count(format!("{HEAD}\n{start}{nuls}")), Some(2));
         assert_eq!(count(format!("{HEAD}\n{{\"ty{nuls}a\"}}\n{start}\n")), Some(2));
         assert_eq!(count(format!("{HEAD}\n{nuls}{start}\n{end}\n")), None);
+    }
+
+    #[test]
+    fn another_programs_environment_record_is_no_journal() {
+        let sorted = r#"{"command": "c", "device": {"kind": "cpu", "name": "CPU"}, "format": 1, "host": "h", "seed": 0, "type": "environment"}"#;
+        for ours in [HEAD, &HEAD[..40], sorted] {
+            assert!(starts_a_journal(ours.as_bytes()), "{ours}");
+        }
+        assert!(!starts_a_journal(br#"{"type": "environment", "name": "staging"}"#));
+        assert!(!starts_a_journal(br#"{"items":[{"type":"environment"}]}"#));
     }
 
     #[test]

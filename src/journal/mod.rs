@@ -18,7 +18,7 @@ pub use conclusions::{
     Verdict,
 };
 pub use environment::{Cudnn, DeviceInfo, DeviceKind, Environment, FORMAT, Platform};
-pub use file::{Journal, Writer, holds_a_journal, starts_a_journal};
+pub use file::{Journal, Writer, has_content, holds_a_journal, starts_a_journal};
 pub use hunts::{Coverage, Draw, Origin};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
 pub use searches::{ReleaseChange, ReleaseResult, ReleaseSearch};

@@ -1,5 +1,7 @@
 //! The result of running one engine on one pass.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::Reach;
@@ -190,7 +192,8 @@ impl Attempt {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
-    pub case: Case,
+    /// Shared, since one case has hundreds of trials.
+    pub case: Arc<Case>,
     pub operation: Pass,
     #[serde(default)]
     pub api: Api,

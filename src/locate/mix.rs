@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::matching;
+use crate::journal::checkup::Checkup;
 
 pub const REMEDY: &str = "Take the other cuDNN's folder off LD_LIBRARY_PATH and LD_PRELOAD, or uninstall it; \
                           if a part is missing or was overwritten, reinstall cuDNN.";
@@ -36,6 +37,15 @@ pub fn among<'a>(files: impl IntoIterator<Item = &'a String>) -> Option<String> 
     Some(format!("cuDNN's parts come from different {what}: {}", origins.collect::<Vec<_>>().join("; ")))
 }
 
+/// A worker puts cuDNN's own folder first, so it can be spared a mix that other programs get.
+pub fn in_checkup(checkup: &Checkup) -> Option<String> {
+    let loaded_late = checkup.tests.iter().flat_map(|test| &test.files);
+    among(checkup.installations.first()?.files.iter().chain(loaded_late)).or_else(|| {
+        let mix = among(&checkup.in_programs.as_ref()?.files)?;
+        Some(format!("in programs started from this shell, though not in convprobe, {mix}"))
+    })
+}
+
 /// A wheel's files carry no version, but its record does. Two records mean that one wheel has
 /// overwritten the other.
 fn version_of_wheel(folder: &Path) -> Option<String> {
@@ -50,6 +60,7 @@ fn version_of_wheel(folder: &Path) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::journal::checkup::{GpuTest, Installation};
 
     fn mix(files: &[&str]) -> Option<String> {
         among(&files.iter().map(|file| file.to_string()).collect::<Vec<_>>())
@@ -71,6 +82,16 @@ mod tests {
         let stray = mix(&["/w/libcudnn.so.9", "/usr/lib/libcudnn_ext.so.9.23.0"]).unwrap();
         assert!(stray.ends_with("libcudnn from /w; libcudnn_ext from 9.23.0 in /usr/lib"), "{stray}");
         assert!(mix(&["/u/libcudnn.so.9.1.0", "/u/libcudnn_ops.so.9.14.0"]).unwrap().contains("releases"));
+    }
+
+    #[test]
+    fn a_part_that_only_the_convolution_loads_is_a_mix_too() {
+        let cudnn = Installation { files: vec!["/w/libcudnn.so.9".into()], ..Installation::default() };
+        let mut checkup = Checkup { installations: vec![cudnn], ..Checkup::default() };
+        assert_eq!(in_checkup(&checkup), None);
+        let files = vec!["/usr/lib/libcudnn_engines_tensor_ir.so.9.23.0".into()];
+        checkup.tests.push(GpuTest { files, ..GpuTest::default() });
+        assert!(in_checkup(&checkup).unwrap().contains("libcudnn_engines_tensor_ir from 9.23.0"));
     }
 
     #[test]

@@ -61,7 +61,7 @@ impl Runner<'_> {
         let is_cudnn = self.supervisor.crew.platform.cudnn.is_some();
         Ok(Finding {
             kind: kind.into(),
-            case: trial.case,
+            case: Case::clone(&trial.case),
             pass: attempt.pass,
             engine: attempt.engine.clone(),
             outcome: attempt.outcome,

@@ -44,7 +44,7 @@ impl Repro {
 
     pub fn trial(&self, job: &Job, attempt: &Attempt) -> Trial {
         Trial {
-            case: job.case.clone(),
+            case: job.case.clone().into(),
             operation: job.case.operation(attempt.pass),
             api: job.api,
             engines: job.engines.to_string(),

@@ -94,7 +94,7 @@ mod tests {
 
     fn reading(attempts: &[Attempt]) -> Reading {
         let trial = |attempt: &Attempt| Trial {
-            case: case(r#"{"input":[1,1,4],"weight":[1,1,1]}"#),
+            case: case(r#"{"input":[1,1,4],"weight":[1,1,1]}"#).into(),
             operation: attempt.pass,
             api: Api::Graph,
             engines: Default::default(),

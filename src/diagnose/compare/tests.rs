@@ -25,7 +25,7 @@ fn trials(words: &str) -> Vec<Trial> {
         };
         let case = case(r#"{"input":[1,1,4],"weight":[1,1,1]}"#);
         Trial {
-            case,
+            case: case.into(),
             operation: Pass::Fwd,
             api: Api::Graph,
             engines: "all".into(),

@@ -8,15 +8,10 @@ fn healthy() -> Checkup {
         processes: Some(Vec::new()),
         ..GpuState::default()
     };
-    let cudnn = Installation {
-        version: Some("9.14.0".into()),
-        cuda: Some("12.9".into()),
-        files: vec!["/w/libcudnn.so.9".into(), "/w/libcudnn_graph.so.9".into()],
-        ..Installation::default()
-    };
+    let cudnn =
+        Installation { version: Some("9.14.0".into()), cuda: Some("12.9".into()), ..Installation::default() };
     Checkup {
         machine: Machine { cuda: Some("12.2".into()), gpus: vec![gpu], ..Machine::default() },
-        in_programs: Some(cudnn.clone()),
         installations: vec![cudnn],
         tests: vec![GpuTest { passed: true, ..GpuTest::default() }],
         ..Checkup::default()
@@ -77,9 +72,8 @@ fn held_memory_is_reported_and_unreadable_memory_is_unknown() {
 }
 
 #[test]
-fn a_part_that_only_the_convolution_loads_is_a_mix_too() {
-    let stray = "/usr/lib/libcudnn_engines_tensor_ir.so.9.23.0".to_string();
-    assert!(after(|checkup| checkup.tests[0].files.push(stray)).starts_with("problem mixed"));
+fn a_mix_is_a_problem() {
+    assert!(after(|checkup| checkup.mix = Some("two releases".into())).starts_with("problem mixed: two"));
 }
 
 #[test]

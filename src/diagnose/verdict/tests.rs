@@ -19,7 +19,7 @@ fn ran(attempt: Attempt, free: Option<u64>) -> Ran {
     point.class = class;
     let limits = Limits { free, ..Limits::default() };
     let trial = Trial {
-        case: case(LAYER),
+        case: case(LAYER).into(),
         operation: attempt.pass,
         api: Api::Graph,
         engines: "torch".into(),

@@ -32,7 +32,7 @@ fn pieces(text: &str, findings: &mut Findings) -> Result<Vec<Stmt>> {
         OPENS_BLOCK,
         r"|[(\[]?[A-Za-z_*[:^ascii:]][A-Za-z0-9_.,*\s\[\]'\x22[:^ascii:]-]*\)?\s*(?::[^=]{1,40})?",
         ASSIGNS,
-        r"|\(?[A-Za-z_[:^ascii:]](?:[A-Za-z0-9_.[:^ascii:]]|\[[^\]]*\])*\()",
+        r"|(?:[A-Za-z0-9_.]+\s+(?:and|or)\s+)?\(?[A-Za-z_[:^ascii:]](?:[A-Za-z0-9_.[:^ascii:]]|\[[^\]]*\])*\()",
     );
     let is_frame = pattern!(r#"^\s*File "[^"]*", line [0-9]+"#);
     let opens_block = pattern!(r"^\s*(?:@|", OPENS_BLOCK, ")");

@@ -316,3 +316,11 @@ fn a_long_while_loop_keeps_its_convolution() {
         assert_eq!(inputs(&after_setup(code)), [[2, 4, 8, 8]], "{code}");
     }
 }
+
+#[test]
+fn a_call_behind_and_counts_amid_prose() {
+    let dtype =
+        |flag| one(&after_setup(&format!("It fails here!\n{flag} and conv.half()\nconv(x.half())"))).dtype;
+    assert_eq!(dtype("True"), Dtype::F16);
+    assert!(refusal(&after_setup("It fails here!\nargs.fp16 and conv.half()\nconv(x)")).contains("script"));
+}
