@@ -302,6 +302,8 @@ fn mistakes_are_named_before_slurm_is_asked() {
         ("-- run -", 2, "nodes cannot read"),
         ("--shards 11 -- run smoke", 2, "use fewer"),
         ("--time-limit 30 -- doctor", 2, "needs a unit"),
+        ("--time-limit 5m -- stress --time 10m", 2, "cut short"),
+        ("-- stress --engines all", 2, "its own engines"),
         ("--sbatch=--array=1-9 -- doctor", 2, "lose track"),
         ("--resume", 2, "holds no run"),
         ("-- doctor", 125, "needs Slurm's commands"),

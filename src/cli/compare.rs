@@ -68,20 +68,19 @@ impl Compare {
             ([_, _], _) => self.run_both()?,
             _ => bail!("give two journals, or some cases and --cudnn twice: first the old, then the new"),
         };
-        let (comparison, changes) = compare(&before, &after, self.threshold);
-        let any = |test: &dyn Fn(ChangeKind) -> bool| changes.iter().any(|change| test(change.kind));
+        let (mut comparison, changes) = compare(&before, &after, self.threshold);
+        comparison.fail_on = self.fail_on.clone();
         let is_partial = !before.is_whole || !after.is_whole;
-        let lacks_times = self.fail_on.contains(&ChangeKind::Slower) && comparison.timed == 0;
-        if lacks_times {
+        if comparison.lacks_times() {
             tell("note", "--fail-on slower: no pass was timed on both sides");
         }
         let exit = match stop {
             Some(Stop::Interrupted) => Exit::Interrupted,
-            _ if any(&|kind| kind == ChangeKind::Regression || self.fail_on.contains(&kind)) => Exit::Failure,
+            _ if changes.iter().any(|change| comparison.is_failed_by(change)) => Exit::Failure,
             _ if is_partial
-                || lacks_times
+                || comparison.lacks_times()
                 || comparison.passes == 0
-                || any(&|kind| kind == ChangeKind::Missing) =>
+                || changes.iter().any(|change| change.kind == ChangeKind::Missing) =>
             {
                 Exit::NoAnswer
             }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 
-use super::flags::{CaseFlags, DeviceChoice, parse_duration};
-use super::{Cli, Exit, input, report, tell};
+use super::flags::{CaseFlags, DeviceChoice, RunFlags, parse_duration};
+use super::{Cli, Exit, input, report, stress, tell};
 use crate::case::axis::Limits;
 use crate::diagnose::nodes::Survey;
 use crate::fleet::manifest::{self, Manifest, Request, Task};
@@ -132,6 +132,7 @@ impl Fleet {
     fn fresh(&self, folder: &Path) -> Result<Manifest> {
         let (request, shards) = (self.request(), self.shards.map(|count| count as usize));
         check_command(&self.command, shards)?;
+        check_time(&self.command, self.time_limit.as_deref())?;
         let dir = self.dir.display();
         ensure!(
             Manifest::read(folder)?.is_none(),
@@ -219,7 +220,10 @@ fn devices(flags: &ArgMatches) -> Devices {
     match flags.try_get_one("device") {
         Ok(Some(DeviceChoice::Cpu)) => Devices::Cpu,
         Ok(Some(DeviceChoice::All)) => Devices::All,
-        _ => Devices::One,
+        Ok(Some(DeviceChoice::Gpu(index))) => {
+            Devices::First(index.parse::<u32>().map_or(1, |index| index + 1))
+        }
+        _ => Devices::First(1),
     }
 }
 
@@ -240,6 +244,9 @@ fn check_command(command: &[String], shards: Option<usize>) -> Result<()> {
         bail!(
             "`fleet` sets the command's --{flag} itself; it has --dir, --shards and --resume, before the `--`"
         );
+    }
+    if name == "stress" {
+        stress::check_flags(&RunFlags::from_arg_matches(&flags)?)?;
     }
     if name != "run" && !is_given("sources") {
         return Ok(());
@@ -264,6 +271,17 @@ fn check_command(command: &[String], shards: Option<usize>) -> Result<()> {
             "--shards {count} leaves a shard with no case; use fewer"
         );
     }
+    Ok(())
+}
+
+/// `stress` and `hunt` use all of their time.
+fn check_time(command: &[String], limit: Option<&str>) -> Result<()> {
+    let is_endless = ["stress", "hunt"].contains(&command[0].as_str());
+    let time = parse(command)?.try_get_one::<Duration>("time").ok().flatten().copied().filter(|_| is_endless);
+    ensure!(
+        time.zip(limit.and_then(slurm::duration)).is_none_or(|(time, limit)| time < limit),
+        "--time-limit must be longer than the command's --time, or every job is cut short"
+    );
     Ok(())
 }
 

@@ -41,19 +41,7 @@ pub struct Stress {
 
 impl Stress {
     pub fn execute(mut self) -> Result<Exit> {
-        let RunFlags { engines, api, resume, .. } = &self.flags;
-        ensure!(
-            *engines == Engines::Torch && *api == Api::Graph,
-            "`stress` chooses its own engines: those that repeat bit for bit"
-        );
-        ensure!(
-            !self.flags.limits().fill_the_card(),
-            "`stress` takes most of the card, so --memory and --free do not apply"
-        );
-        ensure!(
-            !resume,
-            "`stress` cannot be resumed, and a new run would replace the record of the last; choose another --out"
-        );
+        check_flags(&self.flags)?;
         let own = (!self.cases.sources.is_empty()).then(|| load(&self.cases)).transpose()?;
         self.flags.time.get_or_insert(DEFAULT_TIME);
         // All GPUs run at once, not in turn.
@@ -113,6 +101,23 @@ impl Stress {
             Some(_) => Exit::Failure,
         })
     }
+}
+
+pub fn check_flags(flags: &RunFlags) -> Result<()> {
+    let RunFlags { engines, api, resume, .. } = flags;
+    ensure!(
+        *engines == Engines::Torch && *api == Api::Graph,
+        "`stress` chooses its own engines: those that repeat bit for bit"
+    );
+    ensure!(
+        !flags.limits().fill_the_card(),
+        "`stress` takes most of the card, so --memory and --free do not apply"
+    );
+    ensure!(
+        !resume,
+        "`stress` cannot be resumed, and a new run would replace the record of the last; choose another --out"
+    );
+    Ok(())
 }
 
 fn load(flags: &CaseFlags) -> Result<Vec<Case>> {

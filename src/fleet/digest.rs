@@ -83,7 +83,11 @@ fn add_stress_test(member: &mut Member, section: &Section) {
         match one.condition {
             Condition::Healthy => member.has_checked_values = true,
             Condition::Unknown => {
-                member.missing.get_or_insert(format!("Nothing was verified on {}.", one.gpu));
+                member.missing.get_or_insert(format!(
+                    "The test of {} gave no answer: {}.",
+                    one.gpu,
+                    one.evidence.join("; ")
+                ));
             }
             condition => {
                 let verdict = format!("{}: {condition}", health::name(one));
@@ -94,10 +98,10 @@ fn add_stress_test(member: &mut Member, section: &Section) {
     }
     if section.healths.is_empty() {
         member.missing.get_or_insert("Its stress test gave no verdict.".into());
-        let first = section.incidents.first();
-        member
-            .failures
-            .extend(first.map(|first| failure(format!("{}: {}", first.gpu, health::incident(first)))));
+        for alarms in &section.alarms {
+            let text = format!("{}: {}", alarms.gpu, alarms.lines().join("\n"));
+            if alarms.is_failure() { member.failures.push(failure(text)) } else { member.remarks.push(text) }
+        }
     }
 }
 

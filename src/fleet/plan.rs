@@ -13,7 +13,8 @@ use crate::text::suggestion;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Devices {
     Cpu,
-    One,
+    /// So many that its index is among them.
+    First(u32),
     All,
 }
 
@@ -69,7 +70,7 @@ pub fn submissions(manifest: &Manifest, tasks: &[usize], devices: Devices) -> Re
     let gres = |available: u32| {
         let usual = match devices {
             Devices::Cpu => 0,
-            Devices::One => available.min(1),
+            Devices::First(count) => available.min(count),
             Devices::All => available,
         };
         Some(manifest.request.gpus.unwrap_or(usual))

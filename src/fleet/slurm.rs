@@ -3,6 +3,7 @@
 use std::env;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
@@ -100,6 +101,19 @@ impl Node {
     }
 }
 
+/// Reads a time limit: `M`, `M:S`, `H:M:S`, or `D-H` with minutes and seconds at will. Zero is no limit.
+pub fn duration(limit: &str) -> Option<Duration> {
+    let parts = limit.split(['-', ':']).map(|part| part.parse::<u32>().ok()).collect::<Option<Vec<_>>>()?;
+    let skipped = match parts.len() {
+        _ if limit.contains('-') => 0,
+        3 => 1,
+        _ => 2,
+    };
+    let units = [86_400, 3600, 60, 1].into_iter().skip(skipped);
+    let seconds = parts.into_iter().zip(units).map(|(count, unit)| u64::from(count) * unit).sum();
+    (seconds > 0).then(|| Duration::from_secs(seconds))
+}
+
 /// The names in a list such as `gpu[01-16]`.
 pub fn expand(nodelist: &str) -> Result<Vec<String>> {
     Ok(call("scontrol", &["show", "hostnames", nodelist])?.lines().map(String::from).collect())
@@ -151,6 +165,13 @@ impl Job {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_form_of_a_time_limit_is_read() {
+        let seconds =
+            ["5", "5:30", "1:30:00", "1-2", "1-0:0:5", "0:0"].map(|limit| Some(duration(limit)?.as_secs()));
+        assert_eq!(seconds, [Some(300), Some(330), Some(5400), Some(93_600), Some(86_405), None]);
+    }
 
     #[test]
     fn gpus_are_counted_among_other_resources() {

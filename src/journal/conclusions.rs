@@ -101,6 +101,19 @@ pub struct Comparison {
     pub timed: u64,
     /// The smallest change of time that is reported, as a share.
     pub threshold: f64,
+    /// The kinds of change that fail it, besides a regression.
+    #[serde(default)]
+    pub fail_on: Vec<ChangeKind>,
+}
+
+impl Comparison {
+    pub fn is_failed_by(&self, change: &Change) -> bool {
+        change.kind == ChangeKind::Regression || self.fail_on.contains(&change.kind)
+    }
+
+    pub fn lacks_times(&self) -> bool {
+        self.fail_on.contains(&ChangeKind::Slower) && self.timed == 0
+    }
 }
 
 /// A part of the environment that changed.

@@ -22,7 +22,7 @@ pub use file::{Journal, Writer, has_content, holds_a_journal, starts_a_journal};
 pub use hunts::{Coverage, Draw, Origin};
 pub use searches::{Boundary, Class, Coordinates, Island, Point, Region, Search, SearchKind, Slowdown};
 pub use searches::{ReleaseChange, ReleaseResult, ReleaseSearch};
-pub use stress::{Condition, Health, Incident, Nature, Readings, Telemetry};
+pub use stress::{Condition, Health, Incident, Loss, LossKind, Nature, Readings, Telemetry};
 pub use trial::{
     Api, Attempt, BYPASSED, Check, Measured, MemoryUse, Mismatch, OVERWROTE, Outcome, Step, Trial,
     engine_number,
@@ -49,6 +49,7 @@ pub enum Record {
     Coverage(Coverage),
     Telemetry(Telemetry),
     Incident(Incident),
+    Loss(Loss),
     Health(Health),
     End(End),
     /// A type from a later version.

@@ -70,10 +70,31 @@ pub struct Incident {
 }
 
 named_enum! {
+    LossKind {
+        /// It reported an error of CUDA's or cuDNN's.
+        Error = "error",
+        Hang = "hang",
+        /// Its process ended without a word.
+        Death = "death",
+    }
+}
+
+/// A worker that had to be replaced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    #[serde(default)]
+    pub gpu: String,
+    pub kind: LossKind,
+    /// The layer, pass and engine, which only an `error` can tell.
+    pub running: Option<String>,
+    pub message: String,
+}
+
+named_enum! {
     /// From the best to the worst.
     Condition {
         Healthy = "healthy",
-        /// Nothing was verified.
+        /// Nothing was verified, or the test broke off with no sign of why.
         Unknown = "unknown",
         Slow = "slow",
         Leak = "leak",

@@ -92,12 +92,16 @@ fn closing(comparison: &Comparison, changes: &[Change]) -> String {
     let [regressions, missing, unchanged] =
         [ChangeKind::Regression, ChangeKind::Missing, ChangeKind::Unchanged]
             .map(|kind| of_kind(kind).count());
-    let picked = of_kind(ChangeKind::Regression).filter(|change| change.reach == Reach::Default).count();
+    let [picked, searched] = [Reach::Default, Reach::Benchmark]
+        .map(|reach| of_kind(ChangeKind::Regression).filter(|change| change.reach == reach).count());
     let mut sentences = vec![match (regressions, missing, comparison.passes) {
         (0, _, 0) => "No answer: no pass ran on both sides.".into(),
         (0, 0, _) => "No regression.".into(),
         (0, _, _) => "Incomplete: no regression in what ran on both sides.".into(),
-        _ => format!("{}, {picked} {}.", counted(regressions, "regression"), whose(Reach::Default)),
+        _ => format!(
+            "{}: {picked} in what PyTorch picks by default, and {searched} that it reaches with benchmark on.",
+            counted(regressions, "regression")
+        ),
     }];
     sentences.extend((missing > 0).then(|| format!("{missing} missing, which is not a pass.")));
     sentences.extend((unchanged > 0).then(|| format!("{unchanged} failing on both sides.")));

@@ -1,8 +1,7 @@
 //! What a stress test says of each GPU.
 
-use std::collections::BTreeSet;
-
 use super::sheet::{Entry, Sheet};
+use crate::diagnose::stress::Alarms;
 use crate::journal::{Condition, Health, Incident, Nature, Outcome, Readings, Telemetry};
 use crate::text::counted;
 use crate::words;
@@ -14,15 +13,20 @@ const CPU: &str = "cpu";
 
 pub fn sheet(healths: &[Health], incidents: &[Incident]) -> Sheet {
     let mut sheet = Sheet { title: title(healths), ..Sheet::default() };
-    if healths.is_empty() {
-        sheet.lead.push("The stress test ended before it judged any device.".into());
-    }
     for health in healths {
         sheet.add(name(health), entries(health, incidents));
     }
-    let gpus: BTreeSet<&str> = incidents.iter().map(|incident| incident.gpu.as_str()).collect();
-    for gpu in gpus.into_iter().filter(|&gpu| healths.iter().all(|health| health.gpu != gpu)) {
-        sheet.add(gpu, [Entry { tone: Some(Outcome::Wrong), ..incidents_of(gpu, incidents) }]);
+    sheet
+}
+
+pub fn unjudged(alarms: &[Alarms], incidents: &[Incident]) -> Sheet {
+    let lead = vec!["The stress test ended before it judged any device.".into()];
+    let mut sheet = Sheet { title: "No verdict".into(), lead, ..Sheet::default() };
+    for one in alarms {
+        let tone = one.is_failure().then_some(Outcome::Wrong);
+        let entries =
+            [Entry { tone, ..Entry::new("until then", one.lines()) }, incidents_of(&one.gpu, incidents)];
+        sheet.add(one.gpu.clone(), entries.into_iter().filter(|entry| !entry.lines.is_empty()));
     }
     sheet
 }
@@ -40,7 +44,6 @@ fn title(healths: &[Health]) -> String {
         (count > 0).then(|| format!("{count} {condition}"))
     };
     match healths {
-        [] => "No verdict".into(),
         [only] if only.gpu == CPU => format!("No GPU was tested. The CPU device: {}", only.condition),
         _ => {
             let counts: Vec<String> = Condition::ALL.iter().rev().filter_map(count).collect();
@@ -52,7 +55,7 @@ fn title(healths: &[Health]) -> String {
 pub fn meaning(condition: Condition) -> &'static str {
     match condition {
         Condition::Healthy => "nothing that was checked went wrong",
-        Condition::Unknown => "nothing was verified, so this is no pass",
+        Condition::Unknown => "the test gave no answer, so this is no pass",
         Condition::Slow => "it is slower than it should be",
         Condition::Leak => "memory in use keeps growing",
         Condition::Software => "the evidence points to software",
@@ -88,7 +91,7 @@ fn incidents_of(gpu: &str, incidents: &[Incident]) -> Entry {
     Entry::new("incidents", lines)
 }
 
-pub fn incident(incident: &Incident) -> String {
+fn incident(incident: &Incident) -> String {
     let Incident { id, pass, engine, iteration, nature, values, bits, first_index, .. } = incident;
     let (values, bits) = (counted(*values as usize, "wrong value"), counted(*bits as usize, "bit"));
     let place = first_index.as_ref().map(|index| format!(", first at {index:?}")).unwrap_or_default();

@@ -9,6 +9,7 @@ use super::view::SearchView;
 use super::{comparison, findings, health, hunt, nodes, run, verdict};
 use crate::case::Pass;
 use crate::diagnose::nodes::{Standing, Survey};
+use crate::diagnose::stress::Alarms;
 use crate::journal::{
     Change, ChangeKind, Check, Class, Comparison, Condition, Finding, Health, Incident, Outcome, Reproduced,
     Trial, Verdict,
@@ -102,12 +103,13 @@ fn tests(section: &Section) -> Vec<TestCase> {
     );
     for (comparison, changes) in &section.comparisons {
         tests.push(of_comparison(comparison, changes, section.is_partial));
-        tests.extend(changes.iter().map(of_change));
+        tests.extend(changes.iter().map(|change| of_change(change, comparison)));
     }
     tests.extend(section.healths.iter().map(|one| of_health(one, &section.incidents)));
     if section.is_stress_test() && section.healths.is_empty() {
-        let status = if section.incidents.is_empty() { Status::Error } else { Status::Failed };
-        let sheet = health::sheet(&[], &section.incidents);
+        let status =
+            if section.alarms.iter().any(Alarms::is_failure) { Status::Failed } else { Status::Error };
+        let sheet = health::unjudged(&section.alarms, &section.incidents);
         tests.push(test("stress", "verdict", status, &sheet.title, &sheet.for_terminal()));
     }
     // The trials behind a conclusion include ones that were made to fail.
@@ -197,9 +199,13 @@ fn of_health(one: &Health, incidents: &[Incident]) -> TestCase {
 }
 
 fn of_comparison(comparison: &Comparison, changes: &[Change], is_partial: bool) -> TestCase {
-    let is_clean = !is_partial && changes.iter().all(|change| change.kind > ChangeKind::Missing);
+    let is_clean = !is_partial
+        && changes
+            .iter()
+            .all(|change| change.kind != ChangeKind::Missing && !comparison.is_failed_by(change));
     let (status, message) = match comparison.passes {
         0 => (Status::Error, "no pass ran on both sides"),
+        _ if comparison.lacks_times() => (Status::Error, "no pass was timed on both sides"),
         _ if is_clean => (Status::Passed, "no regression"),
         _ => (Status::Skipped, "the other tests say what went wrong"),
     };
@@ -207,9 +213,9 @@ fn of_comparison(comparison: &Comparison, changes: &[Change], is_partial: bool) 
     test("comparison", "all passes", status, message, &details)
 }
 
-fn of_change(change: &Change) -> TestCase {
+fn of_change(change: &Change, comparison: &Comparison) -> TestCase {
     let status = match change.kind {
-        ChangeKind::Regression => Status::Failed,
+        _ if comparison.is_failed_by(change) => Status::Failed,
         ChangeKind::Missing => Status::Error,
         ChangeKind::Fix => Status::Passed,
         // These fail no comparison, but neither are they a pass.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::diagnose::stress::{Alarms, History};
 use crate::journal::checkup::{Problem, Severity};
 use crate::journal::{
     Boundary, Change, Comparison, Coordinates, Coverage, DeviceKind, End, Environment, Finding, Health,
@@ -48,6 +49,8 @@ pub struct Section<'a> {
     pub coverage: Option<&'a Coverage>,
     pub healths: Vec<Health>,
     pub incidents: Vec<Incident>,
+    /// Of a stress test that ended before its verdicts.
+    pub alarms: Vec<Alarms>,
     /// The readings of each GPU. None is empty.
     pub telemetry: Vec<Vec<&'a Telemetry>>,
     /// What `doctor` found wrong.
@@ -143,6 +146,9 @@ impl<'a> Section<'a> {
         }
         cases.retain(|trials| !trials.is_empty());
         let findings = findings::ranked(&found).into_iter().cloned().collect();
+        let telemetry = by_gpu(records.iter().copied());
+        let is_unjudged = healths.is_empty() && !(telemetry.is_empty() && incidents.is_empty());
+        let histories = if is_unjudged { History::recover(records) } else { Vec::new() };
         Ok(Section {
             environment,
             searches,
@@ -153,7 +159,8 @@ impl<'a> Section<'a> {
             coverage,
             healths,
             incidents,
-            telemetry: by_gpu(records.iter().copied()),
+            alarms: histories.iter().filter_map(Alarms::of).collect(),
+            telemetry,
             problems,
             printed,
             is_partial,
@@ -172,7 +179,10 @@ impl<'a> Section<'a> {
         });
         let findings = (!self.findings.is_empty() || self.coverage.is_some())
             .then(|| findings::sheet(&self.findings, verbose));
-        let health = self.is_stress_test().then(|| health::sheet(&self.healths, &self.incidents));
+        let health = self.is_stress_test().then(|| match self.healths.is_empty() {
+            true => health::unjudged(&self.alarms, &self.incidents),
+            false => health::sheet(&self.healths, &self.incidents),
+        });
         verdicts
             .chain(comparisons)
             .chain(findings)

@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::{Log, Repro};
 use crate::device::cuda::sensors::Sensors;
 use crate::diagnose::stress::{History, HostMemory};
-use crate::journal::{Coordinates, Incident, Record, Start, Telemetry};
+use crate::journal::{Coordinates, Incident, Loss, LossKind, Record, Start, Telemetry};
 use crate::render;
-use crate::stop;
+use crate::stop::{self, Deadline};
 use crate::supervisor::Crew;
 use crate::text::named_enum;
 use crate::worker::protocol::{Engines, Job, Load, Request, Round};
@@ -21,6 +21,8 @@ const PULSES_MS: [u64; 6] = [40, 80, 160, 320, 640, 1280];
 /// A GPU is given up after losing this many workers, or having this many wrong iterations.
 const MAX_LOSSES: usize = 3;
 const MAX_INCIDENTS: usize = 100;
+/// A round that is this late when the user interrupts may be what they interrupt.
+const OVERDUE: Duration = Duration::from_secs(5);
 /// How often a line is printed where there is no terminal.
 const LINES: Duration = Duration::from_secs(10);
 
@@ -52,8 +54,19 @@ impl<'a> Card<'a> {
     }
 
     fn is_given_up(&self) -> bool {
-        let History { losses, incidents, has_timed_out, .. } = &self.history;
-        losses.len() >= MAX_LOSSES || incidents.len() >= MAX_INCIDENTS || *has_timed_out
+        let History { losses, incidents, broke_off, .. } = &self.history;
+        losses.len() >= MAX_LOSSES || incidents.len() >= MAX_INCIDENTS || broke_off.is_some()
+    }
+
+    /// A card on which no worker starts is given up, and the others go on.
+    fn unless_unusable<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if stop::is_no_answer(&error) => {
+                self.history.broke_off = Some(format!("no worker could start on it: {error}"));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
     }
 }
 
@@ -91,6 +104,7 @@ impl<'a> Stress<'a> {
         let layers = ids.join(", ");
         let mut pulses = PULSES_MS.into_iter().cycle().map(Duration::from_millis);
         while self.cards.iter().any(|card| !card.is_given_up()) {
+            self.cards[0].crew.deadline.check()?;
             if self.cards.iter().any(|card| !card.is_loaded && !card.is_given_up()) {
                 self.announce(format!("proving engines for {layers}"))?;
                 self.round(&Request::Load(self.load.clone()))?;
@@ -121,33 +135,56 @@ impl<'a> Stress<'a> {
     fn round(&mut self, request: &Request) -> Result<u64> {
         let is_load = matches!(request, Request::Load(_));
         let is_due = |card: &Card| !card.is_given_up() && card.is_loaded != is_load;
-        let places: Vec<usize> = (0..self.cards.len()).filter(|&place| is_due(&self.cards[place])).collect();
-        for &place in &places {
-            self.cards[place].crew.worker()?.send(request);
+        let mut places = Vec::new();
+        for (place, card) in self.cards.iter_mut().enumerate().filter(|(_, card)| is_due(card)) {
+            let sent = card.crew.worker().map(|worker| worker.send(request));
+            places.extend(card.unless_unusable(sent)?.map(|()| place));
         }
-        let patience =
-            if let Request::Burn(time) = request { self.timeout.saturating_add(*time) } else { self.timeout };
         let (sent, mut progress) = (Instant::now(), 0);
         for place in places {
-            let round = loop {
-                self.tick_if_due()?;
-                match self.cards[place].crew.await_round(TICK / 10)? {
-                    Some(round) => break round,
-                    None if sent.elapsed() > patience && is_load => {
-                        self.cards[place].history.has_timed_out = true;
-                        self.cards[place].crew.refresh()?;
-                        break Round::default();
-                    }
-                    None if sent.elapsed() > patience => {
-                        break Round::lost("it gave no answer within --timeout".into());
-                    }
-                    None => {}
-                }
+            let round = match request {
+                Request::Burn(time) => self.await_burn(place, sent + *time),
+                _ => self.await_load(place, sent),
             };
-            progress += round.iterations + u64::from(round.failure.is_some());
-            self.record(place, round)?;
+            if let Some(round) = self.cards[place].unless_unusable(round)? {
+                progress += round.iterations + u64::from(round.loss.is_some());
+                self.record(place, round)?;
+            }
         }
         Ok(progress)
+    }
+
+    /// `None` once the timeout has passed since `due`.
+    fn await_round(&mut self, place: usize, due: Instant, deadline: Deadline) -> Result<Option<Round>> {
+        loop {
+            self.tick_if_due()?;
+            let round = self.cards[place].crew.await_round(TICK / 10, deadline)?;
+            if round.is_some() || due.elapsed() > self.timeout {
+                return Ok(round);
+            }
+        }
+    }
+
+    /// Large layers can outlast the timeout on a sound card, so that is no loss.
+    fn await_load(&mut self, place: usize, sent: Instant) -> Result<Round> {
+        let round = self.await_round(place, sent, self.cards[place].crew.deadline)?;
+        let Card { crew, history, .. } = &mut self.cards[place];
+        if round.is_none() {
+            let reason = "proving the engines outlasted --timeout: the layers are large, or the card hangs";
+            history.broke_off = Some(reason.into());
+            crew.refresh()?;
+        }
+        Ok(round.unwrap_or_default())
+    }
+
+    /// It waits past the end of the time, or a card that hangs near the end would pass.
+    fn await_burn(&mut self, place: usize, due: Instant) -> Result<Round> {
+        let round = self.await_round(place, due, Deadline::default());
+        if round.is_err() && due.elapsed() > OVERDUE {
+            let reason = format!("it had not answered for {} s at the end", due.elapsed().as_secs());
+            self.cards[place].history.broke_off = Some(reason);
+        }
+        Ok(round?.unwrap_or_else(|| Round::lost(LossKind::Hang, "it gave no answer within --timeout".into())))
     }
 
     fn record(&mut self, place: usize, round: Round) -> Result<()> {
@@ -159,12 +196,7 @@ impl<'a> Stress<'a> {
                 .and_then(|tag| tag.parse().ok())
                 .map_or(Engines::All, Engines::Pinned);
             let trial = repro.trial(&Job { seed: self.load.seed, ..Job::new(case) }.on(engines), &attempt);
-            let failure = attempt.message.filter(|_| trial.attempt.is_failure());
-            history.failed_proofs.extend(
-                failure.map(|message| {
-                    format!("{} {} {}: {message}", trial.case.id, attempt.pass, trial.engines)
-                }),
-            );
+            history.add_proof(&trial);
             self.log.write(Record::Trial(Box::new(trial)))?;
         }
         for incident in round.incidents {
@@ -174,10 +206,13 @@ impl<'a> Stress<'a> {
         }
         history.left_out.extend(round.left_out);
         history.verified += if self.load.verifies { round.iterations } else { 0 };
-        *is_loaded = round.failure.is_none();
-        match round.failure {
-            Some(failure) => {
-                history.losses.push((round.running, failure));
+        *is_loaded = round.loss.is_none();
+        match round.loss {
+            Some(loss) => {
+                let loss = Loss { gpu: history.gpu.clone(), ..loss };
+                history.losses.push(loss.clone());
+                self.log.write(Record::Loss(loss))?;
+                self.log.sync()?;
                 (history.device_bytes, history.host) = (Vec::new(), Vec::new());
                 crew.refresh()?;
             }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::process::{Lost, Process};
 use crate::case::axis::Limits;
-use crate::journal::{DeviceKind, Platform};
+use crate::journal::{DeviceKind, LossKind, Platform};
 use crate::stop::{Deadline, Stop};
 use crate::text::{self, MIB};
 use crate::torch::errata::Rule;
@@ -76,12 +76,11 @@ impl Crew {
     }
 
     /// The worker's answer to a request for load, if it comes within `patience`.
-    pub fn await_round(&mut self, patience: Duration) -> Result<Option<Round>> {
-        let deadline = self.deadline;
+    pub fn await_round(&mut self, patience: Duration, deadline: Deadline) -> Result<Option<Round>> {
         Ok(match self.worker()?.listen(patience, deadline)? {
             Ok(Event::Round(round)) => Some(round),
             Ok(Event::Unusable(reason)) => bail!(Stop::NoAnswer(reason)),
-            Err(Lost::Died(how)) => Some(Round::lost(how)),
+            Err(Lost::Died(how)) => Some(Round::lost(LossKind::Death, how)),
             Ok(_) | Err(Lost::Silent) => None,
         })
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::device::Tag;
-use crate::journal::{Api, Attempt, Incident, MemoryUse, Platform, Reach, Step};
+use crate::journal::{Api, Attempt, Incident, Loss, LossKind, MemoryUse, Platform, Reach, Step};
 use crate::text::named_enum;
 use crate::torch;
 
@@ -171,9 +171,10 @@ pub struct Round {
     pub flops: f64,
     pub seconds: f64,
     pub incidents: Vec<Incident>,
-    /// What ran last, and what ended the round there, if anything did.
+    /// What ran last.
     pub running: String,
-    pub failure: Option<String>,
+    /// What ended the round, if anything did.
+    pub loss: Option<Loss>,
     pub free_bytes: u64,
     pub host_bytes: Option<u64>,
     /// How many handles this worker has destroyed.
@@ -181,8 +182,8 @@ pub struct Round {
 }
 
 impl Round {
-    pub fn lost(how: String) -> Round {
-        Round { running: "an unknown layer".into(), failure: Some(how), ..Round::default() }
+    pub fn lost(kind: LossKind, message: String) -> Round {
+        Round { loss: Some(Loss { gpu: String::new(), kind, running: None, message }), ..Round::default() }
     }
 }
 

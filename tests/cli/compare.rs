@@ -60,7 +60,10 @@ fn another_choice_fails_only_when_asked_to() {
         journals.record("held", "--pass fwd --set workspace=0", &[TINY]),
     );
     assert_eq!(changes(&run("compare --json", &[&roomy, &held]).exits(0)), ["choice tiny fwd"]);
-    run("compare --fail-on slower,choice", &[&roomy, &held]).exits(1);
+    let [out, xml] = ["out", "xml"].map(|name| journals.0.path().join(name).display().to_string());
+    run("compare --fail-on slower,choice --out", &[&out, &roomy, &held]).exits(1);
+    run("report --junit", &[&xml, &out]).exits(0);
+    assert!(fs::read_to_string(xml).unwrap().contains(r#"failures="1""#));
     assert!(run("compare --out", &[&roomy, &roomy, &held]).exits(2).stderr.contains("one of the inputs"));
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -38,11 +38,14 @@ struct Busy {
 impl Busy {
     /// Returns once the slow case is on its engine. A quick case follows it.
     fn start(flags: &str) -> Busy {
-        let mut command =
-            convprobe(&format!("run --device cpu --json --engines eng0 {flags}"), &[SLOW, TINY]);
+        let words = format!("run --device cpu --json --engines eng0 {flags}");
+        Busy::once_it_prints(convprobe(&words, &[SLOW, TINY]), r#""engine":"eng0""#)
+    }
+
+    fn once_it_prints(mut command: Command, sign: &str) -> Busy {
         let mut supervisor = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let (mut output, mut journal) = (BufReader::new(supervisor.stdout.take().unwrap()), String::new());
-        while !journal.contains(r#""engine":"eng0""#) {
+        while !journal.contains(sign) {
             assert!(output.read_line(&mut journal).unwrap() > 0);
         }
         let pids =
@@ -107,4 +110,17 @@ fn a_schedulers_sigterm_is_no_fault_even_if_the_worker_gets_it_first() {
     signal(busy.supervisor.id() as i32, Signal::TERM);
     let (code, journal) = busy.finish();
     assert_eq!((code, records(&journal, "trial")), (Some(130), Vec::new()));
+}
+
+#[test]
+fn a_stress_test_waits_past_its_time_for_a_hang_and_blames_no_card_for_a_kill() {
+    let table = [(Signal::STOP, "hang", "hardware", 1), (Signal::KILL, "death", "unknown", 125)];
+    for (sent, kind, condition, exit) in table {
+        let stress = convprobe("stress --device cpu --json --time 4s --timeout 5s", &[TINY]);
+        let busy = Busy::once_it_prints(stress, "steady load");
+        signal(busy.worker, sent);
+        let (code, journal) = busy.finish();
+        assert_eq!(records(&journal, "loss")[0]["kind"], kind);
+        assert_eq!((code, &records(&journal, "health")[0]["condition"]), (Some(exit), &json!(condition)));
+    }
 }

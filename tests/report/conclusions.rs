@@ -47,7 +47,7 @@ fn a_comparison_puts_what_pytorch_picks_first() {
         ["9.14.0 -> 9.19.0", "would pick", "picked", "benchmark", "rare", "Missing", "both sides", "old"];
     let text = terminal(&journals::upgrade("rare"), &[], 0);
     assert_in_order(&text, &parts);
-    assert_holds(&text, &["2 regressions, 1 in what PyTorch would pick. 1 missing"]);
+    assert_holds(&text, &["2 regressions: 1 in what PyTorch picks by default, and 1 that"]);
 }
 
 #[test]

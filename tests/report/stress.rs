@@ -53,6 +53,23 @@ fn after_a_power_cut_the_report_gives_the_load_and_the_last_readings() {
 }
 
 #[test]
+fn what_a_card_showed_before_a_crash_still_counts_against_it() {
+    let folder = Folder::new();
+    let mut records = journals::stress("GPU-b", 4);
+    records.retain(|record| !["health", "incident", "end"].map(|kind| json!(kind)).contains(&record["type"]));
+    folder.write(&records);
+    assert_holds(&junit(&folder, 125), &[r#"failures="0""#]);
+    records.push(json!({"type": "telemetry", "gpu": "GPU-b", "seconds": 3, "xids": [79]}));
+    records.push(json!({"type": "loss", "gpu": "GPU-b", "kind": "hang", "message": "no answer"}));
+    folder.write(&records);
+    let shown = |flag| stdout(&mut folder.convprobe(&["report", "j.jsonl", flag]), 125);
+    for text in [shown("--each"), shown("--merge"), folder.page(125), junit(&folder, 125)] {
+        assert_holds(&text, &["Xid 79", "lost: no answer"]);
+    }
+    assert_holds(&(shown("--merge") + &junit(&folder, 125)), &["1 failed", r#"failures="1""#]);
+}
+
+#[test]
 fn a_long_runs_plot_is_small_and_keeps_its_spike_and_its_gap() {
     let folder = Folder::new();
     folder.write(&journals::stress("GPU-b", 20_000));

@@ -46,6 +46,7 @@ pub fn compare(before: &Side, after: &Side, threshold: f64) -> (Comparison, Vec<
             changes.extend(costs::compare(was, is, threshold));
         }
     }
+    changes.extend(after.passes.iter().filter(|is| before.find(&is.key).is_none()).filter_map(new_failure));
     let size = |change: &Change| {
         change.ratio.map_or(0.0, |ratio| if change.kind == ChangeKind::Faster { 1.0 / ratio } else { ratio })
     };
@@ -58,6 +59,7 @@ pub fn compare(before: &Side, after: &Side, threshold: f64) -> (Comparison, Vec<
         passes,
         timed,
         threshold,
+        fail_on: Vec::new(),
     };
     (comparison, changes)
 }
@@ -87,6 +89,12 @@ fn missing(was: &PassResult, is: Option<&PassResult>) -> Option<Change> {
         engine: None,
         ..change(ChangeKind::Missing, first, Reach::Default, words::outcome(&first.attempt), reason.into())
     })
+}
+
+/// The most exposed failure of a pass that the first run lacks, and that may be a regression for all we know.
+fn new_failure(is: &PassResult) -> Option<Change> {
+    let failures = is.trials.iter().filter(|trial| trial.attempt.outcome >= Outcome::Error);
+    failures.min_by_key(|trial| trial.attempt.reach).map(outcomes::not_run_before)
 }
 
 fn facts(side: &Side) -> BTreeMap<(usize, String), String> {

@@ -48,6 +48,10 @@ fn between(before: &Trial, after: &Trial, is_pick: bool) -> Option<Change> {
     Some(change(kind, failing, reach, state(before), state(after)))
 }
 
+pub fn not_run_before(is: &Trial) -> Change {
+    change(ChangeKind::Missing, is, is.attempt.reach.unwrap_or(Reach::Default), "not run".into(), state(is))
+}
+
 pub fn compare(before: &PassResult, after: &PassResult) -> Vec<Change> {
     let picks = before.pick().zip(after.pick());
     let mut changes: Vec<Change> = picks.and_then(|(was, is)| between(was, is, true)).into_iter().collect();
@@ -59,15 +63,7 @@ pub fn compare(before: &PassResult, after: &PassResult) -> Vec<Change> {
         let unmatched = new
             .values()
             .filter(|is| is.attempt.outcome >= Outcome::Error && is.attempt.reach != Some(Reach::Default));
-        changes.extend(unmatched.map(|is| {
-            change(
-                ChangeKind::Missing,
-                is,
-                is.attempt.reach.unwrap_or(Reach::Benchmark),
-                "not run".into(),
-                state(is),
-            )
-        }));
+        changes.extend(unmatched.copied().map(not_run_before));
         return changes;
     }
     let is_still_tried = after.is_whole

@@ -93,6 +93,13 @@ fn what_the_second_run_never_reached_is_neither_passed_nor_fixed() {
 }
 
 #[test]
+fn a_failure_in_a_case_that_is_new_is_no_pass() {
+    let nothing = side(Vec::new(), true);
+    assert_eq!(told(&nothing, &side(trials("eng1:ok eng2:wrong"), true)), "missing eng2 benchmark");
+    assert_eq!(told(&nothing, &side(trials("eng1:ok eng2:ok"), true)), "");
+}
+
+#[test]
 fn pytorch_losing_its_last_engine_is_a_regression() {
     let mut after = trials("eng1:unsupported eng2:ok");
     (after[0].attempt.reach, after[1].attempt.reach) = (Some(Reach::Benchmark), Some(Reach::Never));

@@ -8,7 +8,7 @@ use super::protocol::{Load, Round};
 use crate::case::{Case, Pass};
 use crate::device::{Device, Failure, Side, Span, fill_until_free};
 use crate::diagnose::limits;
-use crate::journal::{Attempt, Outcome};
+use crate::journal::{Attempt, Loss, LossKind, Outcome};
 use crate::text::MIB;
 use ring::{Ring, Tamper};
 
@@ -54,7 +54,12 @@ impl Burner {
         work: impl FnOnce(&mut Burner, &mut dyn Device, &mut Round) -> Result<(), Failure>,
     ) -> Round {
         let (mut round, start) = (Round::default(), Instant::now());
-        round.failure = work(self, device, &mut round).err().map(|failure| failure.to_string());
+        round.loss = work(self, device, &mut round).err().map(|failure| Loss {
+            gpu: String::new(),
+            kind: LossKind::Error,
+            running: Some(round.running.clone()).filter(|running| !running.is_empty()),
+            message: failure.to_string(),
+        });
         Round {
             seconds: start.elapsed().as_secs_f64(),
             free_bytes: device.free_bytes(),

@@ -7,8 +7,11 @@ use crate::device::{Buffers, Content, Device, Failure, Heuristic, Offer, Span, T
 use crate::journal::{Attempt, Incident, Nature, Outcome};
 
 const MAX_SLOTS: u64 = 2048;
-/// How many runs must agree before their digest is the right one, and how often a wrong one is rerun.
+/// How many runs must agree before their digest is the right one.
 const AGREEING_RUNS: usize = 3;
+/// How often a wrong iteration is rerun in each of two places: enough that a fault which comes and
+/// goes in both seldom shows in only one.
+const RERUNS: usize = 12;
 /// How many engines are tried before a pass is given up.
 const MAX_CANDIDATES: usize = 4;
 
@@ -33,6 +36,16 @@ pub struct Ring {
 
 fn slot_bytes(conv: &Conv) -> u64 {
     Operand::ALL.iter().map(|&operand| conv.bytes(operand).next_multiple_of(FULL_ALIGNMENT)).sum()
+}
+
+/// `bad_runs` counts the wrong reruns where it first went wrong, and elsewhere.
+pub fn nature(has_input_changed: bool, bad_runs: [usize; 2]) -> Nature {
+    match bad_runs {
+        _ if has_input_changed => Nature::Memory,
+        [0, 0] => Nature::Transient,
+        [_, 0] => Nature::Memory,
+        _ => Nature::Repeatable,
+    }
 }
 
 impl Ring {
@@ -193,7 +206,7 @@ impl Ring {
         for (place, buffers) in
             [self.buffers(slot, output), self.buffers(slot + 2, output + 1)].iter().enumerate()
         {
-            for _ in 0..AGREEING_RUNS {
+            for _ in 0..RERUNS {
                 let (digests, _) = self.run_alone(device, buffers)?;
                 has_changed |= digests[..2] != right[..2];
                 bad_runs[place] += usize::from(digests[2] != right[2]);
@@ -202,12 +215,6 @@ impl Ring {
                 }
             }
         }
-        let nature = match bad_runs {
-            _ if has_changed => Nature::Memory,
-            [0, 0] => Nature::Transient,
-            [AGREEING_RUNS, 0] => Nature::Memory,
-            _ => Nature::Repeatable,
-        };
         let size = self.conv.dtype.bytes() as usize;
         let pairs = good.iter().flat_map(|good| good.chunks(size).zip(wrong.chunks(size)).zip(0..));
         let mut differing = pairs.filter(|((a, b), _)| a != b).peekable();
@@ -224,7 +231,7 @@ impl Ring {
             pass: self.pass,
             engine,
             iteration,
-            nature,
+            nature: nature(has_changed, bad_runs),
             values,
             bits,
             first_index,

@@ -14,7 +14,7 @@ const ROUND: Duration = Duration::from_millis(1);
 fn burner(device: &mut dyn Device, churns: bool) -> Burner {
     let mut burner = Burner::new(Load { cases: vec![case(LAYER)], seed: 0, churns, verifies: true });
     let round = burner.set_up(device);
-    assert!(round.failure.is_none() && round.proofs.len() == usize::from(!churns));
+    assert!(round.loss.is_none() && round.proofs.len() == usize::from(!churns));
     burner
 }
 
@@ -29,7 +29,7 @@ fn incidents(device: &mut dyn Device, tamper: Tamper) -> Vec<Incident> {
     let (mut burner, mut incidents) = (burner(device, false), Vec::new());
     while burner.iterations < 40 {
         let round = burner.burn(device, ROUND, tamper);
-        assert_eq!(round.failure, None);
+        assert_eq!(round.loss, None);
         incidents.extend(round.incidents);
     }
     burner.rings.into_iter().for_each(|ring| ring.release(device));
@@ -58,7 +58,7 @@ fn trend_of(device: &mut dyn Device, leaks: fn(u64) -> bool) -> Trend {
         let round = burner.burn(device, ROUND, &mut |device, _, _| {
             lost.extend(std::mem::take(&mut is_due).then(|| device.allocate(2 * MIB).unwrap()));
         });
-        assert!(round.failure.is_none() && round.iterations > 0);
+        assert!(round.loss.is_none() && round.iterations > 0);
         (1 << 40) - round.free_bytes
     });
     let trend = trend::of(&used.collect::<Vec<_>>());
@@ -95,4 +95,11 @@ fn a_bit_that_flips_in_an_input_is_blamed_on_memory() {
         }
     });
     assert!(!found.is_empty() && found.iter().all(|incident| incident.nature == Nature::Memory), "{found:?}");
+}
+
+#[test]
+fn only_a_wrong_rerun_elsewhere_blames_the_software() {
+    let natures =
+        [[0, 0], [1, 0], [12, 0], [0, 1], [12, 12]].map(|bad_runs| ring::nature(false, bad_runs).name());
+    assert_eq!(natures, ["transient", "memory", "memory", "repeatable", "repeatable"]);
 }

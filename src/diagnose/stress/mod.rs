@@ -1,9 +1,13 @@
 //! The verdict on each GPU of a stress test.
 
+mod history;
+
 use std::collections::BTreeSet;
 
+pub use history::{History, HostMemory};
+
 use super::trend::{self, Trend};
-use crate::journal::{Condition, Health, Incident, Nature, Readings};
+use crate::journal::{Condition, Health, Loss, LossKind, Nature, Readings};
 use crate::text::{bytes, counted};
 
 /// A card that does less than this share of its peers' work is behind them.
@@ -16,33 +20,6 @@ const BAD_THROTTLES: [&str; 4] = ["hardware slowdown", "software thermal", "hard
 /// `cudnnCreate` loads CUDA modules that `cudnnDestroy` leaves loaded. This is a little over what
 /// `benches/handles.cpp` measures.
 const KEPT_OF_A_HANDLE: u64 = 80 * 1024;
-
-/// A worker's resident memory, once it had destroyed so many handles.
-#[derive(Clone, Copy)]
-pub struct HostMemory {
-    pub bytes: u64,
-    pub handles: u64,
-}
-
-/// All that was seen of one GPU.
-#[derive(Default)]
-pub struct History {
-    pub gpu: String,
-    pub name: String,
-    pub verified: u64,
-    pub tflops: Vec<f64>,
-    pub device_bytes: Vec<u64>,
-    pub host: Vec<HostMemory>,
-    pub readings: Vec<Readings>,
-    pub incidents: Vec<Incident>,
-    /// Engines that were wrong before any load.
-    pub failed_proofs: Vec<String>,
-    /// For each lost worker, what it was running and what happened.
-    pub losses: Vec<(String, String)>,
-    pub left_out: BTreeSet<String>,
-    /// Proving the engines outlasted the timeout, as large layers can on a sound card.
-    pub has_timed_out: bool,
-}
 
 fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
@@ -69,14 +46,20 @@ fn in_results(history: &History) -> Signs {
             .take(3)
             .map(|proof| (Condition::Software, format!("before any load, {proof}"))),
     );
-    for (running, what) in &history.losses {
-        let repeats = history.losses.iter().filter(|(other, _)| other == running).count() > 1;
-        let (condition, again) =
-            if repeats { (Condition::Software, "more than once") } else { (Condition::Hardware, "once") };
-        signs.push((condition, format!("the worker was lost {again} in {running}: {what}")));
-    }
+    signs.extend(history.losses.iter().map(|loss| of_loss(loss, &history.losses)));
     signs.dedup();
     signs
+}
+
+fn of_loss(Loss { kind, running, message, .. }: &Loss, all: &[Loss]) -> (Condition, String) {
+    let repeats = all.iter().filter(|other| other.running == *running).count() > 1;
+    let (condition, how) = match (kind, running) {
+        (LossKind::Death, _) => (Condition::Unknown, "lost, which alone says nothing of the card".into()),
+        (_, None) => (Condition::Hardware, "lost".into()),
+        (_, Some(running)) if repeats => (Condition::Software, format!("lost more than once in {running}")),
+        (_, Some(running)) => (Condition::Hardware, format!("lost once in {running}")),
+    };
+    (condition, format!("the worker was {how}: {message}"))
 }
 
 fn in_readings(readings: &[Readings]) -> Signs {
@@ -179,7 +162,9 @@ fn unread(readings: &[Readings]) -> Vec<String> {
 fn next_step(condition: Condition) -> Option<&'static str> {
     Some(match condition {
         Condition::Healthy => return None,
-        Condition::Unknown => "run it for longer, with values checked, on layers that fit",
+        Condition::Unknown => {
+            "deal with the evidence, and run it again with values checked, on layers that fit"
+        }
         Condition::Slow => {
             "check its cooling, power cables and limits in `nvidia-smi -q`, and that nothing else runs on it"
         }
@@ -193,6 +178,29 @@ fn next_step(condition: Condition) -> Option<&'static str> {
             "take the card out of service; if it passes in another slot or machine, suspect the power supply"
         }
     })
+}
+
+/// What speaks against a GPU whose test never came to a verdict, worst first.
+pub struct Alarms {
+    pub gpu: String,
+    pub signs: Signs,
+}
+
+impl Alarms {
+    pub fn of(history: &History) -> Option<Alarms> {
+        let mut signs = [in_results(history), in_readings(&history.readings)].concat();
+        signs.retain(|(condition, _)| *condition > Condition::Healthy);
+        signs.sort_by_key(|(condition, _)| std::cmp::Reverse(*condition));
+        (!signs.is_empty()).then(|| Alarms { gpu: history.gpu.clone(), signs })
+    }
+
+    pub fn is_failure(&self) -> bool {
+        self.signs.iter().any(|(condition, _)| *condition > Condition::Unknown)
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.signs.iter().map(|(_, text)| text.clone()).collect()
+    }
 }
 
 pub fn judge(histories: &[History]) -> Vec<Health> {
@@ -212,8 +220,7 @@ pub fn judge(histories: &[History]) -> Vec<Health> {
         signs.extend(
             (history.verified == 0).then(|| (Condition::Unknown, "no iteration was verified".into())),
         );
-        let slow_proof = "proving the engines outlasted --timeout: the layers are large, or the card hangs";
-        signs.extend(history.has_timed_out.then(|| (Condition::Unknown, slow_proof.into())));
+        signs.extend(history.broke_off.clone().map(|reason| (Condition::Unknown, reason)));
         signs.extend((!history.left_out.is_empty()).then(|| {
             let names = Vec::from_iter(history.left_out.iter().take(5).cloned()).join(", ");
             (
@@ -241,65 +248,4 @@ pub fn judge(histories: &[History]) -> Vec<Health> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn card(gpu: &str, tflops: f64) -> History {
-        History {
-            gpu: gpu.into(),
-            name: "H100".into(),
-            verified: 9,
-            tflops: vec![tflops],
-            ..History::default()
-        }
-    }
-
-    #[test]
-    fn a_card_is_behind_only_those_of_its_own_model() {
-        let other_model = History { name: "T4".into(), ..card("d", 40.0) };
-        let verdicts = judge(&[card("a", 600.0), card("b", 570.0), card("c", 400.0), other_model]);
-        let conditions: Vec<_> = verdicts.iter().map(|health| health.condition.name()).collect();
-        assert_eq!(conditions, ["healthy", "healthy", "slow", "healthy"]);
-        assert_eq!(verdicts[0].unread.len(), 6);
-    }
-
-    #[test]
-    fn each_sign_has_its_condition() {
-        let read = |readings: &[&str]| History {
-            readings: readings.iter().map(|json| serde_json::from_str(json).unwrap()).collect(),
-            ..card("a", 1.0)
-        };
-        let lost = |layers: &[&str]| History {
-            losses: layers.iter().map(|layer| (layer.to_string(), "a fault".into())).collect(),
-            ..card("a", 1.0)
-        };
-        let growing = |kib: u64, handles: u64| History {
-            host: (0..6000)
-                .map(|round| HostMemory { bytes: round * kib * 1024, handles: round * handles })
-                .collect(),
-            ..card("a", 1.0)
-        };
-        assert!(
-            judge(&[growing(77, 1)])[0].evidence.concat().contains("of each handle, and there were 5999")
-        );
-        let table = [
-            (
-                read(&[r#"{"throttle":["power cap"],"ecc_uncorrected":3}"#, r#"{"ecc_uncorrected":3}"#]),
-                Condition::Healthy,
-            ),
-            (read(&[r#"{"ecc_uncorrected":3}"#, r#"{"ecc_uncorrected":4}"#]), Condition::Hardware),
-            (read(&[r#"{"throttle":["power brake"]}"#]), Condition::Slow),
-            (read(&[r#"{"xids":[79]}"#]), Condition::Hardware),
-            (read(&[r#"{"xids":[31]}"#]), Condition::Software),
-            (lost(&["one"]), Condition::Hardware),
-            (lost(&["one", "one"]), Condition::Software),
-            (growing(100, 0), Condition::Leak),
-            (growing(77, 1), Condition::Healthy),
-            (growing(100, 1), Condition::Leak),
-            (History { verified: 0, ..card("a", 1.0) }, Condition::Unknown),
-        ];
-        for (place, (history, condition)) in table.into_iter().enumerate() {
-            assert_eq!(judge(&[history])[0].condition, condition, "row {place}");
-        }
-    }
-}
+mod tests;
