@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use serde::Serialize;
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
@@ -40,6 +41,16 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// One line of JSON. serde_json leaves DEL and C1 codes as they are, and a terminal must not get those.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    Ok(without_raw_codes(serde_json::to_string(value)?))
+}
+
+pub fn without_raw_codes(json: String) -> String {
+    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    if json.contains(char::is_control) { json.chars().map(escape).collect() } else { json }
 }
 
 /// The parts of a text, and whether each stood between backticks. Stray backticks are plain text.

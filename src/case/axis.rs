@@ -129,6 +129,11 @@ impl Axis {
         matches!(self, Axis::InChannels | Axis::OutChannels | Axis::Channels)
     }
 
+    /// Whether a larger value can make the tensors smaller.
+    pub fn can_shrink(self) -> bool {
+        matches!(self, Axis::Stride | Axis::Dilation | Axis::Groups)
+    }
+
     pub fn is_memory(self) -> bool {
         matches!(self, Axis::Memory | Axis::Free | Axis::Workspace)
     }

@@ -258,9 +258,7 @@ impl Case {
         if let Some(keys) = brief.as_object_mut() {
             keys.retain(|key, value| key == "input" || key == "weight" || plain[key] != *value);
         }
-        // serde_json leaves DEL and C1 codes as they are, and a terminal must not get those.
-        let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-        brief.to_string().chars().map(escape).collect()
+        crate::text::without_raw_codes(brief.to_string())
     }
 
     /// The shapes and whatever differs from the defaults, for people.

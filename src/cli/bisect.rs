@@ -16,6 +16,7 @@ use crate::runner::{Runner, searches};
 use crate::search::bisect::Strategy;
 use crate::search::scale::{Over, Scale, Wanted};
 use crate::text::GIB;
+use crate::worker::protocol::Engines;
 
 /// Where the search of a program stops when it is given no range.
 const HIGHEST_FOR_A_PROGRAM: u64 = 1 << 24;
@@ -82,7 +83,7 @@ impl Bisect {
         }
         let strategy = Strategy {
             climb: (!over.axis.is_memory()).then_some(4),
-            open_ended: over.wanted == Wanted::Open,
+            open_ended: over.wanted == Wanted::Open && !over.axis.can_shrink(),
         };
         launch::on_devices(&self.flags, |runner| {
             let mut boundaries = Vec::new();
@@ -100,6 +101,10 @@ impl Bisect {
 
     fn bisect_program(mut self) -> Result<Exit> {
         ensure!(self.cases.sources.is_empty(), "give cases or a program after `--`, not both");
+        ensure!(
+            self.cases.takes_all_as_given() && self.flags.engines == Engines::Torch,
+            "--id, --set, --pass, --shard and --engines apply to cases; a program chooses for itself"
+        );
         ensure!(self.flags.free.is_none(), "--free needs to know the tensors; for a program use --memory");
         let over = Over::of_program(&self.over).context("--over")?;
         let over_memory = over.axis == Axis::Memory;

@@ -58,9 +58,8 @@ impl Compare {
         let mut writer = Writer::open(self.flags.out.as_deref(), self.flags.json)?;
         let (before, after, stop) = match (&self.flags.cudnn[..], &self.cases.sources[..]) {
             ([], [before, after]) => {
-                let CaseFlags { id, set, pass, shard, .. } = &self.cases;
                 ensure!(
-                    id.is_empty() && set.is_empty() && pass.is_empty() && shard.is_none(),
+                    self.cases.takes_all_as_given(),
                     "--id, --set, --pass and --shard choose what to run, and journals have already run"
                 );
                 (read(before)?, read(after)?, None)

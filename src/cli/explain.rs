@@ -8,7 +8,7 @@ use super::{Exit, input, tell};
 use crate::case::axis::Limits;
 use crate::diagnose::known;
 use crate::render::explain::{self, Caveat, Explanation};
-use crate::terminal;
+use crate::{terminal, text};
 
 /// Without a GPU: sizes, work, integer limits, and the known defects that a case resembles
 #[derive(Args)]
@@ -35,10 +35,10 @@ impl Explain {
         if self.json {
             let mut out = io::stdout().lock();
             for case in &cases {
-                writeln!(out, "{}", serde_json::to_string(&Explanation::of(case))?)?;
+                writeln!(out, "{}", text::json(&Explanation::of(case))?)?;
             }
             for defect in shapeless {
-                writeln!(out, "{}", serde_json::to_string(&Caveat { defect })?)?;
+                writeln!(out, "{}", text::json(&Caveat { defect })?)?;
             }
         } else {
             for case in &cases {

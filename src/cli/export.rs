@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::flags::CaseFlags;
-use super::report::write_file;
 use super::{Exit, input, tell};
 use crate::case::axis::{Limits, apply_settings};
 use crate::case::{Case, Pass};
 use crate::device::Tag;
+use crate::import;
 use crate::journal::{Journal, Record, holds_a_journal, starts_a_journal};
 use crate::render::export::subject::Subject;
 use crate::render::export::{Exported, cpp, errata, markdown, python};
@@ -216,6 +216,9 @@ impl Export {
         });
         let is_input = identity(path).is_some_and(|out| inputs.any(|input| identity(&input) == Some(out)));
         ensure!(!is_input, "it is one of the inputs; choose another name");
-        write_file(path, text)
+        ensure!(!holds_a_journal(path), "it holds a journal; choose another name");
+        let holds_cases = path.is_file() && import::read_case_file(fs::File::open(path)?).is_ok();
+        ensure!(!holds_cases, "it holds cases; choose another name");
+        Ok(fs::write(path, text)?)
     }
 }

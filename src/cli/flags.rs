@@ -37,6 +37,12 @@ pub struct CaseFlags {
     pub shard: Option<Shard>,
 }
 
+impl CaseFlags {
+    pub fn takes_all_as_given(&self) -> bool {
+        self.id.is_empty() && self.set.is_empty() && self.pass.is_empty() && self.shard.is_none()
+    }
+}
+
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Running")]
 pub struct RunFlags {

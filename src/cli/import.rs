@@ -5,6 +5,7 @@ use clap::Args;
 
 use super::{Exit, input};
 use crate::case::Case;
+use crate::text;
 
 /// Print the cases in a pasted report, a script or a log, as JSON Lines
 #[derive(Args)]
@@ -28,7 +29,7 @@ impl Import {
 pub fn write_cases(writer: impl Write, cases: &[Case]) -> Result<()> {
     let mut writer = BufWriter::new(writer);
     for case in cases {
-        writeln!(writer, "{}", serde_json::to_string(case)?)?;
+        writeln!(writer, "{}", text::json(case)?)?;
     }
     Ok(writer.flush()?)
 }

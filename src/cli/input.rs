@@ -13,6 +13,7 @@ use crate::case::axis::{Limits, apply_settings};
 use crate::case::{Case, Pass, read, suites};
 use crate::diagnose::known;
 use crate::import::{self, Imported};
+use crate::journal::holds_a_journal;
 use crate::stop::Stop;
 use crate::text::{self, GIB};
 
@@ -118,12 +119,18 @@ fn read_folder(folder: &Path) -> Result<Vec<Case>> {
         let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         file.is_file() && !name.starts_with('.') && (name.ends_with(".json") || name.ends_with(".jsonl"))
     });
+    files.retain(|file| !holds_a_journal(file));
     files.sort();
-    ensure!(!files.is_empty(), "{} holds no .json or .jsonl file", folder.display());
+    ensure!(!files.is_empty(), "{} holds no .json or .jsonl file of cases", folder.display());
     Ok(files.iter().map(|file| read_file(file, &mut String::new())).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn read_file(path: &Path, words: &mut String) -> Result<Vec<Case>> {
+    ensure!(
+        !holds_a_journal(path),
+        "{} is a journal, not a case file; `report` shows it, and each failure's repro line runs it again",
+        path.display()
+    );
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     File::open(path)
         .map_err(Into::into)

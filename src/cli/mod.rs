@@ -23,11 +23,12 @@ mod stress;
 mod sweep;
 mod versions;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
-use clap::{Parser, Subcommand};
+use anyhow::{Result, bail};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::stop::Stop;
 use crate::terminal::tell;
@@ -138,13 +139,31 @@ fn dispatch(command: Command) -> Result<Exit> {
     }
 }
 
-/// clap would echo an argument's escape codes, so such an error goes the way of all others.
+/// Stands for a space in an example, which clap would otherwise break there.
+const GLUE: &str = "\u{a0}";
+
+fn with_whole_examples(command: clap::Command) -> clap::Command {
+    let Some(help) = command.get_after_help().map(ToString::to_string) else { return command };
+    let glue = |line: &str| if line.starts_with("  ") { line.replace(' ', GLUE) } else { line.into() };
+    command.after_help(help.lines().map(glue).collect::<Vec<_>>().join("\n"))
+}
+
 fn parse() -> Result<Cli> {
+    let error = match Cli::command().mut_subcommands(with_whole_examples).try_get_matches() {
+        Ok(matches) => return Ok(Cli::from_arg_matches(&matches)?),
+        Err(error) => error,
+    };
+    if error.kind() == ErrorKind::DisplayHelp {
+        let help = error.render().ansi().to_string().replace(GLUE, " ");
+        let _ = anstream::stdout().write_all(help.as_bytes());
+        std::process::exit(0);
+    }
+    // clap would echo an argument's escape codes, so such an error goes the way of all others.
     let has_codes = std::env::args_os().any(|word| word.to_string_lossy().contains(char::is_control));
-    Cli::try_parse().map_err(|error| match has_codes && error.use_stderr() {
-        true => anyhow!("{}", error.to_string().trim_start_matches("error: ")),
-        false => error.exit(),
-    })
+    if has_codes && error.use_stderr() {
+        bail!("{}", error.to_string().trim_start_matches("error: "));
+    }
+    error.exit()
 }
 
 /// Runs the command line of this process. Workers are this same program, started again.

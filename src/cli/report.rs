@@ -1,4 +1,5 @@
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -7,7 +8,7 @@ use clap::Args;
 use super::{Exit, tell};
 use crate::diagnose::nodes::{Member, Survey};
 use crate::fleet::gather;
-use crate::journal::{Boundary, Journal, Trial, holds_a_journal};
+use crate::journal::{Boundary, Journal, Trial, has_content};
 use crate::render::outline::{Outline, Section};
 use crate::render::sheet::Sheet;
 use crate::render::{self, bold};
@@ -78,10 +79,10 @@ impl Report {
         junit: impl Fn() -> Result<String>,
     ) -> Result<bool> {
         if let Some(path) = &self.html {
-            write_file(path, &html()?).with_context(|| format!("--html {}", path.display()))?;
+            write_markup(path, &html()?).with_context(|| format!("--html {}", path.display()))?;
         }
         if let Some(path) = &self.junit {
-            write_file(path, &junit()?).with_context(|| format!("--junit {}", path.display()))?;
+            write_markup(path, &junit()?).with_context(|| format!("--junit {}", path.display()))?;
         }
         Ok(self.html.is_some() || self.junit.is_some())
     }
@@ -158,8 +159,13 @@ pub fn print_survey(survey: &Survey, verbose: bool) -> Result<()> {
     Ok(terminal::print(&text)?)
 }
 
-pub fn write_file(path: &Path, text: &str) -> Result<()> {
-    // Judging by content covers the inputs under any name, and `--html *.jsonl` too.
-    ensure!(!holds_a_journal(path), "it holds a journal; choose another name");
+/// Judging by content covers the inputs under any name, and `--html *.jsonl` too.
+fn write_markup(path: &Path, text: &str) -> Result<()> {
+    if has_content(path) {
+        let mut head = Vec::new();
+        File::open(path)?.take(1024).read_to_end(&mut head)?;
+        let is_markup = text::decode(&head).trim_start().starts_with('<');
+        ensure!(is_markup, "it exists and is neither HTML nor XML; choose another name");
+    }
     Ok(fs::write(path, text)?)
 }

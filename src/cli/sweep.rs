@@ -2,7 +2,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::flags::{CaseFlags, RunFlags};
-use super::{Exit, input, launch};
+use super::{Exit, input, launch, tell};
 use crate::case::Case;
 use crate::case::axis::{Axis, Limits};
 use crate::journal::Outcome;
@@ -71,6 +71,12 @@ impl Sweep {
             && groups.axis == Axis::Groups
         {
             *channels = channels.clone().divisible_by(groups)?;
+            if let Some(step) = channels.step() {
+                tell(
+                    "note",
+                    &format!("{} go in steps of {step}, which suit all of the groups", channels.axis),
+                );
+            }
         }
         scales.iter().try_for_each(|scale| ensure_axis_exists(scale.axis, case))?;
         Ok(scales)

@@ -27,41 +27,64 @@ const AFTERMATH: [&str; 6] = [
     "DistBackendError",
     "by peer",
 ];
+/// What prints when a program has already ended, or already failed.
+const EPILOGUES: [&str; 8] =
+    ["frame #", "wandb:", "COMET ", "[neptune]", "ClearML", "srun:", "slurmstepd:", "Aborted"];
+const WRAPS_THE_LAST: &str = "The above exception was the direct cause";
 /// Without a traceback, only this many closing lines count.
 const CLOSING_LINES: usize = 5;
 /// A traceback with more ordinary output than this after it was caught and survived.
 const LINES_AFTER_A_FATAL_TRACEBACK: usize = 12;
 
-/// The class of the failure and the line that shows it. `None` is an unrelated crash.
+/// The class of the failure and the line that shows it. `None` is an unrelated crash, or for a
+/// program that has not ended, no failure.
 ///
 /// Only the fatal error counts: a program may log a lack of memory, recover, and die of a typo.
-pub fn classify(output: &str) -> Option<(Class, String)> {
+pub fn classify(output: &str, has_ended: bool) -> Option<(Class, String)> {
     let lines: Vec<&str> = output.lines().map(without_rank).filter(|line| !line.trim().is_empty()).collect();
+    if let Some(chain) = fatal_exceptions(&lines) {
+        return chain.into_iter().find_map(classify_line);
+    }
+    let mut closing = lines.iter().rev().filter(|line| is_ordinary(line)).take(CLOSING_LINES).peekable();
+    let last_words = closing.peek().filter(|_| has_ended).and_then(|line| classify_line(line));
+    last_words.or_else(|| classify_line(closing.find(|line| reads_as_an_error(line))?))
+}
+
+/// The exception that ended the program, then those that it was raised `from`.
+fn fatal_exceptions<'a>(lines: &[&'a str]) -> Option<Vec<&'a str>> {
     // A progress bar leaves its line open, and DataParallel says "Original Traceback".
     let starts =
         (0..lines.len()).filter(|&at| lines[at].trim_end().ends_with("Traceback (most recent call last):"));
-    let raised: Vec<usize> =
-        starts.filter_map(|start| (start + 1..lines.len()).find(|&at| !lines[at].starts_with(' '))).collect();
-    let is_aftermath = |&at: &usize| AFTERMATH.iter().any(|sign| lines[at].contains(sign));
-    let cause = raised.iter().rfind(|at| !is_aftermath(at));
-    match cause.filter(|&&at| raised.last().is_some_and(is_aftermath) || ends_the_output(&lines[at + 1..])) {
-        Some(&at) => classify_line(lines[at]),
-        None => lines
-            .iter()
-            .rev()
-            .take(CLOSING_LINES)
-            .filter(|line| !is_warning(line))
-            .find_map(|line| classify_line(line)),
-    }
+    let raised_after = |start: usize| (start + 1..lines.len()).find(|&at| !lines[at].starts_with(' '));
+    let tracebacks: Vec<(usize, usize)> =
+        starts.filter_map(|start| Some((start, raised_after(start)?))).collect();
+    let is_aftermath = |&(_, at): &(usize, usize)| AFTERMATH.iter().any(|sign| lines[at].contains(sign));
+    let fatal = tracebacks.iter().rposition(|traceback| !is_aftermath(traceback))?;
+    let wraps = |place: usize| lines[tracebacks[place].0.saturating_sub(1)].starts_with(WRAPS_THE_LAST);
+    let chain = std::iter::successors(Some(fatal), |&place| place.checked_sub(1).filter(|_| wraps(place)));
+    (fatal + 1 < tracebacks.len() || ends_the_output(&lines[tracebacks[fatal].1 + 1..]))
+        .then(|| chain.map(|place| lines[tracebacks[place].1]).collect())
+}
+
+fn reads_as_an_error(line: &str) -> bool {
+    let line = line.to_lowercase();
+    let mut words = line.split(|c: char| !c.is_alphanumeric());
+    line.contains("what():")
+        || words.any(|word| word.ends_with("error") || ["fatal", "failed"].contains(&word))
+}
+
+fn is_ordinary(line: &str) -> bool {
+    !is_warning(line) && !EPILOGUES.iter().any(|start| line.starts_with(start))
 }
 
 fn is_warning(line: &str) -> bool {
     line.starts_with("[W") || line.to_lowercase().contains("warning")
 }
 
-/// PyTorch follows some errors with a repro snippet, and others with a C++ stack.
+/// PyTorch follows some errors with a repro snippet, and others with a C++ stack. TensorFlow
+/// indents a stack within its message.
 fn ends_the_output(after: &[&str]) -> bool {
-    let ordinary = after.iter().filter(|line| !line.starts_with("frame #") && !is_warning(line));
+    let ordinary = after.iter().filter(|line| is_ordinary(line) && !line.starts_with("  File "));
     after.first().is_some_and(|line| line.starts_with("You can try to repro"))
         || ordinary.count() <= LINES_AFTER_A_FATAL_TRACEBACK
 }
@@ -97,7 +120,7 @@ mod tests {
     }
 
     fn outcome(output: &str) -> Option<Outcome> {
-        classify(output).map(|(class, _)| class.outcome)
+        classify(output, true).map(|(class, _)| class.outcome)
     }
 
     #[test]
@@ -116,7 +139,7 @@ mod tests {
             Some(Outcome::Fault)
         );
         assert_eq!(raised("KeyError: 'lr'"), None);
-        let (class, _) = classify("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR.").unwrap();
+        let (class, _) = classify("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR.", true).unwrap();
         assert_eq!(class.status.as_deref(), Some("CUDNN_STATUS_INTERNAL_ERROR"));
     }
 
@@ -129,6 +152,30 @@ mod tests {
         assert_eq!(outcome("warning: out of memory, retrying"), None);
         let caught = traceback("", "torch.OutOfMemoryError: CUDA out of memory.") + &"step\n".repeat(20);
         assert_eq!(outcome(&(caught + "dataset not found")), None);
+    }
+
+    #[test]
+    fn a_mere_mention_of_memory_is_no_failure() {
+        let mention = "cache: out of memory, evicting\n";
+        assert_eq!(outcome(&format!("{mention}the dataset has only 20 samples")), None);
+        assert_eq!(outcome("error: out of memory, retrying\nconfig error: no dataset"), None);
+        assert_eq!(classify(mention, false), None);
+        for fatal in
+            [mention, "error: out of memory\nexiting", "  what():  out of memory\nAborted (core dumped)"]
+        {
+            assert_eq!(outcome(fatal), Some(Outcome::Oom), "{fatal}");
+        }
+    }
+
+    #[test]
+    fn a_fatal_error_shows_through_a_wrapper_and_what_prints_at_exit() {
+        let fatal = traceback("", "ResourceExhaustedError: Graph execution error:");
+        let wrapper = format!("\n{WRAPS_THE_LAST} of the following exception:\n\n")
+            + &traceback("", "RuntimeError: no step");
+        for after in [wrapper, "wandb: summary\n".repeat(20), "  File \"a.py\", line 1\n".repeat(20)] {
+            assert_eq!(outcome(&format!("{fatal}{after}")), Some(Outcome::Oom), "{after}");
+        }
+        assert_eq!(outcome(&(fatal + &traceback("", "KeyError: 'lr'"))), None);
     }
 
     #[test]

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{End, Environment, FORMAT, Record};
 use crate::text;
 
+const NO_JOURNAL: &str = "this is not a journal: one starts with an `environment` record, as --out writes it";
+
 pub struct Journal {
     pub records: Vec<Record>,
 }
@@ -58,6 +60,9 @@ impl Journal {
         if is_as_written(reader.fill_buf()?) {
             return Journal::parse(reader, note);
         }
+        // Some other file may be huge.
+        let head = text::decode(reader.fill_buf()?);
+        ensure!(head.trim_start().chars().next().is_none_or(|first| first == '{'), NO_JOURNAL);
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;
         Journal::parse(text::decode(&bytes).as_bytes(), note)
@@ -93,7 +98,7 @@ impl Journal {
             }
         }
         let Some(Record::Environment(Environment { format, .. })) = records.first() else {
-            bail!("this is not a journal: one starts with an `environment` record, as --out writes it");
+            bail!(NO_JOURNAL);
         };
         ensure!(*format <= FORMAT, "journal format {format} needs a newer convprobe");
         let journal = Journal { records };
@@ -155,7 +160,7 @@ impl Writer {
         if self.file.is_none() && !self.to_stdout {
             return Ok(());
         }
-        let line = serde_json::to_string(record)? + "\n";
+        let line = text::json(record)? + "\n";
         if let Some((path, file)) = &mut self.file {
             file.write_all(line.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
         }
@@ -225,6 +230,8 @@ mod tests {
     fn damage_and_other_files_are_named() {
         let error = |text: &str| Journal::from_reader(text.as_bytes()).err().unwrap().to_string();
         assert!(error(&format!("{HEAD}\n{{\"ty\n{HEAD}")).starts_with("line 2 is damaged"));
+        let endless = Journal::from_reader(BufReader::new(io::repeat(b'x')));
+        assert!(endless.is_err_and(|error| error.to_string() == NO_JOURNAL));
         assert!(error(r#"{"input":[1,1,1]}"#).contains("not a journal"));
         assert!(error(&HEAD.replace("\"format\":1", "\"format\":2")).contains("newer convprobe"));
     }

@@ -87,13 +87,22 @@ fn advice(boundary: &Boundary) -> String {
         );
     }
     if let Some(value) = &boundary.recommended {
-        let margin = Boundary::MARGIN_PERCENT;
-        text += &line(
-            "recommended",
-            &format!("{axis} {} (a {margin}% margin; it was run)", words::value(axis, value)),
-        );
+        let margin = margin(boundary);
+        text += &line("recommended", &format!("{axis} {} ({margin}; it was run)", words::value(axis, value)));
     }
     text
+}
+
+/// How far the recommended value is from the edge, which a coarse axis or an island can change.
+pub fn margin(Boundary { axis, last_ok, recommended, .. }: &Boundary) -> String {
+    let read = |value: &Option<Value>| axis.read_json(value.as_ref()?);
+    match read(last_ok).zip(read(recommended)).filter(|(edge, value)| edge != value) {
+        Some((0, _)) => "a margin".into(),
+        Some((edge, value)) => {
+            format!("a margin of {:.0}%", 100.0 * edge.abs_diff(value) as f64 / edge as f64)
+        }
+        None => "there is no room for a margin".into(),
+    }
 }
 
 /// What a search that was cut short had found.

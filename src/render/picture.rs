@@ -62,8 +62,8 @@ pub fn draw(view: &SearchView) -> String {
     let rows = up.as_ref().map_or(1, |up| up.cells().min(MAX_ROWS));
     let part = |index: u64, of: u64| (index as f64 / of as f64, (index + 1) as f64 / of as f64);
     let label = |row: u64| {
-        let position = if rows > 1 { row as f64 / (rows - 1) as f64 } else { 0.0 };
-        up.as_ref().map_or(String::new(), |up| up.axis.show(up.value_at(position)))
+        let (bottom, top) = part(row, rows);
+        up.as_ref().map_or(String::new(), |up| up.axis.show(up.value_at(bottom.midpoint(top))))
     };
     let margin = (0..rows).map(|row| label(row).len()).max().unwrap_or(0) + 2;
     let columns = terminal::width(MAX_COLUMNS + margin + 3).saturating_sub(margin + 3).max(16);

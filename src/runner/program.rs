@@ -182,7 +182,7 @@ impl Probe for ProgramProbe<'_, '_> {
         // An uncaught C++ exception aborts. Any other signal is a crash of its own, whatever was printed.
         let crashed =
             ended.and_then(|status| status.signal()).is_some_and(|signal| signal != Signal::ABORT.as_raw());
-        let (class, line) = match (ended, output::classify(&printed).filter(|_| !crashed)) {
+        let (class, line) = match (ended, output::classify(&printed, ended.is_some()).filter(|_| !crashed)) {
             (Some(status), _) if status.success() => (Class::plain(Outcome::Ok), "it worked".into()),
             // When one rank dies, the others may hang.
             (_, Some(failure)) => failure,

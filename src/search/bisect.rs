@@ -69,6 +69,10 @@ pub fn bisect(line: &mut Line, strategy: Strategy, with_margin: &dyn Fn(u64) -> 
     }
     let slowdown = find_slowdown(line, &survey)?;
     climb(line, &rungs, predicted_top, strategy)?;
+    // A defect at the easy end says nothing of the values between the ends.
+    if strategy.climb.is_none() && read_answer(line).last_ok.is_none() && !is_predictable(line.class(0)) {
+        climb(line, &ladder(line.len, 4).collect(), predicted_top, strategy)?;
+    }
     loop {
         settle_edges(line)?;
         let answer = read_answer(line);
@@ -281,6 +285,13 @@ mod tests {
             let (answer, _) = answer(&mut landscape, 8, CLIMB);
             assert_eq!((answer.last_ok, answer.islands), (Some(7), vec![(0, 0)]));
         }
+    }
+
+    #[test]
+    fn failing_at_both_ends_is_not_failing_everywhere() {
+        let mut landscape = Landscape::new(|[x, _]| wrong_where(x == 0 || x > 100));
+        let (answer, _) = answer(&mut landscape, 512, Strategy { climb: None, open_ended: false });
+        assert_eq!((answer.last_ok, answer.islands), (Some(100), vec![(0, 0)]));
     }
 
     #[test]

@@ -15,6 +15,9 @@ const MAX_VALUE: u64 = 1 << 56;
 /// No size axis is searched further than this.
 const HIGHEST: u64 = 1 << 40;
 
+const UNDIVIDED: &str = "no channel count in that range suits all of those groups; \
+                         list fewer groups, or list the channels too, as in channels=16,24,32";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wanted {
     /// No values were given.
@@ -141,7 +144,8 @@ impl Scale {
             |&value: &u64| moved(case, axis, value).is_ok_and(|case| case.tensor_bytes() > capacity);
         let doubling = std::iter::successors(Some(case.groups), |value| Some(value * 2))
             .take_while(|&value| value <= HIGHEST);
-        Scale::range(axis, 0, doubling.into_iter().find(overfills).unwrap_or(1 << 31), Some(case))
+        let top = doubling.skip_while(|value| axis.can_shrink() && overfills(value)).find(overfills);
+        Scale::range(axis, 0, top.unwrap_or(1 << 31), Some(case))
     }
 
     /// Keeps only the channel counts that every one of `groups` divides.
@@ -150,8 +154,9 @@ impl Scale {
         let mut counts = (0..groups.len()).map(|place| groups.value(place).max(1));
         let step = counts
             .try_fold(step, |step, count| step.checked_mul(count / gcd(step, count)))
-            .context("too many groups")?;
+            .context(UNDIVIDED)?;
         Scale::steps(self.axis, self.value(0), self.value(self.len() - 1), step)
+            .map_err(|_| anyhow!(UNDIVIDED))
     }
 
     /// Ordered from the easiest value to the hardest, which for memory is downwards.

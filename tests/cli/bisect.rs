@@ -175,3 +175,16 @@ fn a_listed_value_has_the_bound_of_a_range() {
     let ran = run("bisect --device cpu --over batch=1,18446744073709551615", &[TINY]);
     assert!(ran.exits(2).stderr.contains("too large"));
 }
+
+#[test]
+fn an_open_search_goes_on_where_larger_values_need_less_memory() {
+    let wide = r#"{"input":[1,1,512,512],"weight":[32,1,1,1]}"#;
+    let ran = run("bisect --device cpu --json --over stride --memory 30MiB", &[wide]).exits(0);
+    assert_eq!(ran.records("boundary")[0]["islands"][0]["to"], 1);
+}
+
+#[test]
+fn the_margin_that_is_stated_is_the_real_one() {
+    let ran = run("bisect --device cpu --over batch=1,2,4,64 --memory 32MiB", &[THIN]).exits(0);
+    assert!(ran.stdout.contains("batch 2 (a margin of 50%"), "{}", ran.stdout);
+}

@@ -96,3 +96,18 @@ fn a_case_file_may_be_gzipped() {
     zipper.finish().unwrap();
     assert_eq!(cases(&run("import", &[file.path().to_str().unwrap()]).exits(0))[0]["id"], "tiny");
 }
+
+#[test]
+fn cases_and_journals_are_never_taken_for_each_other_or_overwritten() {
+    let folder = tempfile::tempdir().unwrap();
+    let [whole, cases, journal] =
+        ["", "c.jsonl", "j.jsonl"].map(|name| folder.path().join(name).display().to_string());
+    fs::write(&cases, TINY).unwrap();
+    for _ in 0..2 {
+        run("run --device cpu --resume --out", &[&journal, &whole]).exits(0);
+    }
+    assert!(run("explain", &[&journal]).exits(2).stderr.contains("is a journal"));
+    run("report --html", &[&cases, &journal]).exits(2);
+    run("export smoke --as cpp --out", &[&cases]).exits(2);
+    assert_eq!(fs::read_to_string(cases).unwrap(), TINY);
+}

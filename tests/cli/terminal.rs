@@ -50,3 +50,21 @@ fn a_pipe_gets_no_colour_unless_it_is_forced() {
     assert!(!has_colour(&[]) && has_colour(&[("CLICOLOR_FORCE", "1")]));
     assert!(!has_colour(&[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]));
 }
+
+#[test]
+fn an_example_in_the_help_stays_whole() {
+    let help = Ran::of(convprobe("bisect --help", &[]).env("COLUMNS", "60")).exits(0).stdout;
+    assert!(
+        help.contains(
+            "\n  convprobe bisect --over batch=1..512 --memory 12GiB -- python train.py --batch {}"
+        )
+    );
+}
+
+#[test]
+fn json_holds_no_raw_escape_code() {
+    for words in ["import", "explain --json", "run --device cpu --json"] {
+        let printed = run(words, &[&TINY.replace("tiny", r"a\u009b")]).exits(0).stdout;
+        assert!(printed.contains(r"a\u009b") && !printed.contains('\u{9b}'), "{words}");
+    }
+}

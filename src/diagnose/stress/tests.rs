@@ -1,4 +1,3 @@
-
 use super::*;
 
 fn card(gpu: &str, tflops: f64) -> History {

@@ -11,7 +11,7 @@ use super::failures::{Failure, Failures};
 use super::map::{self, Map};
 use super::plot::Plot;
 use crate::case::Pass;
-use crate::journal::{Attempt, Boundary, Outcome, Point, Region, SearchKind, Trial, engine_number};
+use crate::journal::{Attempt, Outcome, Point, Region, SearchKind, Trial, engine_number};
 use crate::render::sweep;
 use crate::render::view::SearchView;
 use crate::text::{bytes, counted};
@@ -160,7 +160,7 @@ fn facts(view: &SearchView) -> Vec<Fact> {
         let detail = format!("{before} at {}, {after} here", named(&slowdown.last_roomy));
         fact("Preferred workspace does not fit at", named(&slowdown.first_squeezed), &detail)
     }));
-    let margin = format!("A {}% margin. It was run.", Boundary::MARGIN_PERCENT);
+    let margin = format!("It was run; {}.", crate::render::bisect::margin(boundary));
     facts.extend(boundary.recommended.iter().map(|value| fact("Recommended", named(value), &margin)));
     facts
 }
