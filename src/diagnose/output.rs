@@ -45,9 +45,11 @@ pub fn classify(output: &str, has_ended: bool) -> Option<(Class, String)> {
     if let Some(chain) = fatal_exceptions(&lines) {
         return chain.into_iter().find_map(classify_line);
     }
-    let mut closing = lines.iter().rev().filter(|line| is_ordinary(line)).take(CLOSING_LINES).peekable();
-    let last_words = closing.peek().filter(|_| has_ended).and_then(|line| classify_line(line));
-    last_words.or_else(|| classify_line(closing.find(|line| reads_as_an_error(line))?))
+    let closing = || lines.iter().rev().filter(|line| is_ordinary(line)).take(CLOSING_LINES);
+    let last_words = closing().next().filter(|_| has_ended);
+    let last_error = closing().find(|line| reads_as_an_error(line));
+    let unmistakable = closing().filter(|line| is_unmistakable(line));
+    last_words.into_iter().chain(last_error).chain(unmistakable).find_map(|line| classify_line(line))
 }
 
 /// The exception that ended the program, then those that it was raised `from`.
@@ -62,15 +64,25 @@ fn fatal_exceptions<'a>(lines: &[&'a str]) -> Option<Vec<&'a str>> {
     let fatal = tracebacks.iter().rposition(|traceback| !is_aftermath(traceback))?;
     let wraps = |place: usize| lines[tracebacks[place].0.saturating_sub(1)].starts_with(WRAPS_THE_LAST);
     let chain = std::iter::successors(Some(fatal), |&place| place.checked_sub(1).filter(|_| wraps(place)));
-    (fatal + 1 < tracebacks.len() || ends_the_output(&lines[tracebacks[fatal].1 + 1..]))
-        .then(|| chain.map(|place| lines[tracebacks[place].1]).collect())
+    let (raised, after) = (lines[tracebacks[fatal].1], &lines[tracebacks[fatal].1 + 1..]);
+    // TensorFlow gives the cause after a stack of any length.
+    let message = if raised.ends_with("Graph execution error:") { after } else { &[] };
+    let is_fatal = fatal + 1 < tracebacks.len() || !message.is_empty() || ends_the_output(after);
+    is_fatal.then(|| chain.map(|place| lines[tracebacks[place].1]).chain(message.iter().copied()).collect())
 }
 
 fn reads_as_an_error(line: &str) -> bool {
     let line = line.to_lowercase();
     let mut words = line.split(|c: char| !c.is_alphanumeric());
-    line.contains("what():")
-        || words.any(|word| word.ends_with("error") || ["fatal", "failed"].contains(&word))
+    words.any(|word| word.ends_with("error") || ["fatal", "failed"].contains(&word))
+}
+
+/// A library's own words, where "out of memory" alone could be about anything.
+fn is_unmistakable(line: &str) -> bool {
+    let signs =
+        ["CUDNN_STATUS_", "CUDA out of memory", "CUDA error", "CUDA Error", "what():", "RESOURCE_EXHAUSTED"];
+    let recovers = ["retry", "skip"].iter().any(|word| line.to_lowercase().contains(word));
+    !recovers && signs.iter().chain(&NO_ENGINE).any(|sign| line.contains(sign))
 }
 
 fn is_ordinary(line: &str) -> bool {
@@ -81,10 +93,9 @@ fn is_warning(line: &str) -> bool {
     line.starts_with("[W") || line.to_lowercase().contains("warning")
 }
 
-/// PyTorch follows some errors with a repro snippet, and others with a C++ stack. TensorFlow
-/// indents a stack within its message.
+/// PyTorch follows some errors with a repro snippet, and others with a C++ stack.
 fn ends_the_output(after: &[&str]) -> bool {
-    let ordinary = after.iter().filter(|line| is_ordinary(line) && !line.starts_with("  File "));
+    let ordinary = after.iter().filter(|line| is_ordinary(line));
     after.first().is_some_and(|line| line.starts_with("You can try to repro"))
         || ordinary.count() <= LINES_AFTER_A_FATAL_TRACEBACK
 }
@@ -159,7 +170,9 @@ mod tests {
         let mention = "cache: out of memory, evicting\n";
         assert_eq!(outcome(&format!("{mention}the dataset has only 20 samples")), None);
         assert_eq!(outcome("error: out of memory, retrying\nconfig error: no dataset"), None);
+        assert_eq!(outcome("CUDA out of memory, skipping the batch\nno dataset"), None);
         assert_eq!(classify(mention, false), None);
+        assert!(classify("CUDA out of memory. Tried to allocate 2 GiB\nTraining failed", false).is_some());
         for fatal in
             [mention, "error: out of memory\nexiting", "  what():  out of memory\nAborted (core dumped)"]
         {
@@ -175,6 +188,8 @@ mod tests {
         for after in [wrapper, "wandb: summary\n".repeat(20), "  File \"a.py\", line 1\n".repeat(20)] {
             assert_eq!(outcome(&format!("{fatal}{after}")), Some(Outcome::Oom), "{after}");
         }
+        let cause_last = traceback("", "NotFoundError: Graph execution error:") + &"  File\n".repeat(20);
+        assert_eq!(outcome(&(cause_last + "No algorithm worked!")), Some(Outcome::Error));
         assert_eq!(outcome(&(fatal + &traceback("", "KeyError: 'lr'"))), None);
     }
 

@@ -166,25 +166,32 @@ impl<'a> Stress<'a> {
     }
 
     /// Large layers can outlast the timeout on a sound card, so that is no loss.
+    fn give_up_proving(&mut self, place: usize) -> Result<Round> {
+        let Card { crew, history, .. } = &mut self.cards[place];
+        let reason = "proving the engines outlasted --timeout: the layers are large, or the card hangs";
+        history.broke_off = Some(reason.into());
+        crew.refresh().map(|()| Round::default())
+    }
+
     fn await_load(&mut self, place: usize, sent: Instant) -> Result<Round> {
         let round = self.await_round(place, sent, self.cards[place].crew.deadline)?;
-        let Card { crew, history, .. } = &mut self.cards[place];
-        if round.is_none() {
-            let reason = "proving the engines outlasted --timeout: the layers are large, or the card hangs";
-            history.broke_off = Some(reason.into());
-            crew.refresh()?;
-        }
-        Ok(round.unwrap_or_default())
+        round.map_or_else(|| self.give_up_proving(place), Ok)
     }
 
     /// It waits past the end of the time, or a card that hangs near the end would pass.
     fn await_burn(&mut self, place: usize, due: Instant) -> Result<Round> {
+        let awaited_since = due.max(Instant::now());
         let round = self.await_round(place, due, Deadline::default());
-        if round.is_err() && due.elapsed() > OVERDUE {
+        if round.is_err() && awaited_since.elapsed() > OVERDUE {
             let reason = format!("it had not answered for {} s at the end", due.elapsed().as_secs());
             self.cards[place].history.broke_off = Some(reason);
         }
-        Ok(round?.unwrap_or_else(|| Round::lost(LossKind::Hang, "it gave no answer within --timeout".into())))
+        match round? {
+            Some(round) => Ok(round),
+            // Churning proves new engines all the time.
+            None if self.load.churns => self.give_up_proving(place),
+            None => Ok(Round::lost(LossKind::Hang, "it gave no answer within --timeout".into())),
+        }
     }
 
     fn record(&mut self, place: usize, round: Round) -> Result<()> {

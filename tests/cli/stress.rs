@@ -75,8 +75,12 @@ fn a_hundred_kills_lose_nothing_and_leave_nothing() {
 #[test]
 fn a_short_timeout_condemns_no_card() {
     let condition = |timeout: &str, case: &str| {
-        run("stress --device cpu --time 2s --json --timeout", &[timeout, case]).records("health")[0]["condition"].clone()
+        run(&format!("stress --device cpu --time 2s --json --timeout {timeout}"), &[case]).records("health")
+            [0]["condition"]
+            .clone()
     };
     assert!(matches!(condition("400ms", TINY).as_str(), Some("healthy" | "unknown")));
     assert_eq!(condition("1ms", r#"{"input":[1,64,64,64],"weight":[64,64,3,3]}"#), "unknown");
+    let slow = r#"{"input":[64,64,64,64],"weight":[64,64,15,15],"passes":["fwd"]}"#;
+    assert_eq!(condition("1s --pattern churn", slow), "unknown");
 }
