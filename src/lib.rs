@@ -15,6 +15,7 @@ mod fleet;
 mod import;
 mod journal;
 mod locate;
+mod named;
 mod process;
 mod render;
 mod runner;

@@ -27,6 +27,17 @@ struct Entry {
     group: i32,
 }
 
+/// Waits for a process that was killed. One that is stuck in the driver may never end.
+pub fn await_end(child: &mut Child, patience: Duration) -> Option<ExitStatus> {
+    let start = Instant::now();
+    loop {
+        match child.try_wait() {
+            Ok(None) if start.elapsed() < patience => std::thread::sleep(Duration::from_millis(1)),
+            ended => return ended.ok().flatten(),
+        }
+    }
+}
+
 pub fn describe_exit(status: ExitStatus) -> String {
     match status.signal() {
         Some(signal) => {

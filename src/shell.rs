@@ -4,7 +4,8 @@
 const INCIDENTAL: [&str; 4] = ["--time", "--timeout", "--out", "--logs"];
 const INCIDENTAL_SWITCHES: [&str; 5] = ["--resume", "--force", "--json", "--verbose", "-v"];
 
-/// Joins words so that a shell reads them back unchanged.
+/// Joins words so that a shell reads them back unchanged. shlex would put inline JSON in double
+/// quotes at times, and quote every `batch=1`.
 pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     let quote = |word: &str| match word.chars().all(|c| c.is_ascii_alphanumeric() || "=_-./:,".contains(c))
         && !word.is_empty()

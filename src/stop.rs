@@ -1,10 +1,11 @@
 //! The reasons for which a command ends without its answer.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag;
 
 /// Any other error is bad input.
 #[derive(Debug, thiserror::Error)]
@@ -21,17 +22,29 @@ pub fn is_out_of_time(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Stop::OutOfTime))
 }
 
+/// For work whose ordinary end is the end of its time.
+pub fn unless_out_of_time(error: anyhow::Error) -> anyhow::Result<()> {
+    if is_out_of_time(&error) { Ok(()) } else { Err(error) }
+}
+
 pub fn is_no_answer(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Stop::NoAnswer(_)))
 }
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static LATEST_SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// From now on, Ctrl-C and its kin ask the command to stop, so that it can clean up.
 pub fn catch_signals() -> std::io::Result<()> {
-    [SIGINT, SIGTERM, SIGHUP]
-        .into_iter()
-        .try_for_each(|signal| signal_hook::flag::register(signal, INTERRUPTED.clone()).map(drop))
+    [SIGINT, SIGTERM, SIGHUP].into_iter().try_for_each(|signal| {
+        flag::register(signal, INTERRUPTED.clone())?;
+        flag::register_usize(signal, LATEST_SIGNAL.clone(), signal as usize).map(drop)
+    })
+}
+
+/// The signal that has come since the last call.
+pub fn take_signal() -> Option<i32> {
+    Some(LATEST_SIGNAL.swap(0, Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
 }
 
 pub fn interrupted() -> bool {

@@ -25,7 +25,7 @@ const SWITCHES: [(&str, &str); 4] = [
     ("CUDNN_LOGERR_DBG", "1"),
 ];
 const TICK: Duration = Duration::from_millis(20);
-/// A terminal's Ctrl-C reaches the program too, which gets this long to act on it.
+/// A signal that ends convprobe often reaches the program too, which gets this long to act on it.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]

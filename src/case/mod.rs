@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use conv::{Conv, Operand};
 
-use crate::text::named_enum;
+use crate::named::named_enum;
 use schema::{Ends, PerAxis};
 
 /// That of a tensor from PyTorch's allocator.

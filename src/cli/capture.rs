@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
@@ -6,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use signal_hook::consts::SIGINT;
 
 use super::flags::{DeviceChoice, RunFlags, parse_duration};
 use super::{Exit, import::write_cases, input, launch, tell};
@@ -62,7 +64,16 @@ impl Capture {
             locate::cudnn(Some(wanted))?;
         }
         stop::catch_signals()?;
-        let mut recording = capture::record(&self.command, self.time, &stop::interrupted)?;
+        let is_waiting = Cell::new(false);
+        // Ctrl-C reaches the program too, which may have a checkpoint to save.
+        let must_end = || match stop::take_signal() {
+            Some(SIGINT) if !is_waiting.replace(true) => {
+                tell("note", "waiting for the program; another Ctrl-C ends it");
+                false
+            }
+            signal => signal.is_some(),
+        };
+        let mut recording = capture::record(&self.command, self.time, &must_end)?;
         input::name_cases(&mut recording.cases, "conv");
         for suspect in &mut recording.suspects {
             let is_it = |case: &&crate::case::Case| case.same_convolution(&suspect.case);

@@ -4,7 +4,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
-use super::flags::{CaseFlags, DeviceChoice, RunFlags};
+use super::fitting::fitted;
+use super::flags::{CaseFlags, DeviceChoice, RunFlags, hiding};
 use super::{Exit, input, launch, tell};
 use crate::diagnose::compare::{Side, compare};
 use crate::journal::{ChangeKind, End, Environment, Journal, Record, Writer};
@@ -16,7 +17,7 @@ use crate::{locate, render};
 
 /// Show what changed between two journals, or run cases on two cuDNNs and show that
 #[derive(Args)]
-#[command(after_help = "\
+#[command(mut_args = hiding(&["memory", "free", "resume"]), after_help = "\
 Examples:
   convprobe compare before.jsonl after.jsonl
   convprobe compare upgrade --engines all --cudnn pip:9.14.0.64 --cudnn .venv --out changes.jsonl
@@ -117,11 +118,8 @@ impl Compare {
         let result = launch::on_devices(&self.flags_of_side(0, "before"), |first| {
             launch::on_devices(&self.flags_of_side(1, "after"), |second| {
                 second.log.bar.finish_and_clear();
-                let cases = input::fitted(
-                    cases.clone(),
-                    &self.cases,
-                    first.supervisor.crew.platform.device.memory_bytes,
-                );
+                let cases =
+                    fitted(cases.clone(), &self.cases, first.supervisor.crew.platform.device.memory_bytes);
                 let (before, after) = sides.insert((side_of(first)?, side_of(second)?));
                 let mut before = Rival { runner: first, side: before };
                 rivals::run(&mut before, &mut Rival { runner: second, side: after }, &cases, self.threshold)?;

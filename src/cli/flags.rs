@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use clap::Args;
+use clap::{Arg, Args};
 
 use crate::case::Pass;
 use crate::case::axis::Limits;
@@ -84,7 +84,7 @@ pub struct RunFlags {
     #[arg(long)]
     pub no_check: bool,
 
-    /// The longest that one trial may take, such as 30s [default: 2m, and none for a program]
+    /// The longest that a step of a trial, or a program, may take, such as 30s [default: 2m, and none for a program]
     #[arg(long, value_parser = parse_duration)]
     pub timeout: Option<Duration>,
 
@@ -121,6 +121,11 @@ impl RunFlags {
     pub fn limits(&self) -> Limits {
         Limits { memory: self.memory, free: self.free, workspace: None }
     }
+}
+
+/// Keeps the flags that a command refuses out of its help.
+pub fn hiding(ids: &'static [&str]) -> impl Fn(Arg) -> Arg {
+    |flag| if ids.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
 }
 
 #[derive(Clone, PartialEq)]

@@ -3,7 +3,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::flags::{CaseFlags, RunFlags};
+use super::flags::{CaseFlags, RunFlags, hiding};
 use super::{Exit, input, launch, tell};
 use crate::case::Case;
 use crate::case::axis::Limits;
@@ -22,8 +22,8 @@ const LARGEST_ON_THE_CPU: u64 = MIB / 4;
 
 /// Search for cases on which an engine is wrong or crashes, and shrink them
 #[derive(Args)]
-#[command(after_help = "\
-With CASES, the hunt stays near them. --time defaults to 2m, --timeout to 5s and --engines to all.
+#[command(mut_args = hiding(&["memory", "free", "no_check"]), mut_arg("engines", |flag| flag.hide_default_value(true)), mut_arg("timeout", |flag| flag.help("The longest that a step of a trial may take [default: 5s]")), after_help = "\
+With CASES, the hunt stays near them. --time defaults to 2m, and --engines to all.
 
 Examples:
   convprobe hunt --time 10m --seed 7 --out hunt.jsonl
@@ -103,7 +103,7 @@ impl Hunt {
                 (
                     coverage.given < given,
                     format!(
-                        "only {} of the {given} given cases ran; raise --time, --count or --largest",
+                        "only {} of the {given} given cases were checked; raise --time, --timeout, --count or --largest, or free the card",
                         coverage.given
                     ),
                 ),

@@ -10,12 +10,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::flags::CaseFlags;
 use super::tell;
 use crate::case::axis::{Limits, apply_settings};
-use crate::case::{Case, Pass, read, suites};
-use crate::diagnose::known;
+use crate::case::{Case, suites};
 use crate::import::{self, Imported};
 use crate::journal::holds_a_journal;
 use crate::stop::Stop;
-use crate::text::{self, GIB};
+use crate::text;
 
 /// The selected cases, each with the limits that the flags and `--set` give it.
 pub fn load(flags: &CaseFlags, limits: Limits) -> Result<Vec<(Case, Limits)>> {
@@ -45,43 +44,39 @@ pub fn select(mut cases: Vec<Case>, flags: &CaseFlags, limits: Limits) -> Result
     Ok(selected)
 }
 
-/// The `upgrade` suite is for any card, and for two minutes. So its huge defects run only if they
-/// fit, and only in the passes that they are known to spoil.
-pub fn fitted(mut cases: Vec<(Case, Limits)>, flags: &CaseFlags, card_bytes: u64) -> Vec<(Case, Limits)> {
-    let suite = flags
-        .sources
-        .iter()
-        .find(|source| source.eq_ignore_ascii_case("upgrade") && !Path::new(source).is_file());
-    let own = suite.and_then(|name| read::parse(suites::text(name)?).ok()).unwrap_or_default();
-    cases.retain_mut(|(case, _)| {
-        if case.tensor_bytes() < GIB || own.iter().all(|known| known.id != case.id) || !flags.id.is_empty() {
-            return true;
-        }
-        let spoilt: Vec<Pass> =
-            known::resemblances(case).into_iter().flat_map(|alike| alike.passes).collect();
-        case.passes.retain(|pass| spoilt.is_empty() || spoilt.contains(pass));
-        let fits = 2 * case.tensor_bytes() + 2 * GIB <= card_bytes;
-        if !fits {
-            tell("note", &format!("{} is left out, since it does not fit this device", case.id));
-        }
-        fits
-    });
-    cases
-}
-
 pub fn read_sources(sources: &[String]) -> Result<Vec<Case>> {
-    read_keeping(sources, &mut String::new())
+    read_each(sources, |source| read_source(source, &mut String::new()))
 }
 
-/// Adds the text of each report to `words`, even of one that holds no case.
+/// Adds the text of each report to `words`. One that holds no case is an error only if all are such.
 pub fn read_keeping(sources: &[String], words: &mut String) -> Result<Vec<Case>> {
+    let mut refusals = Vec::new();
+    let cases = read_each(sources, |source| {
+        let mut text = String::new();
+        let read = read_source(source, &mut text);
+        *words += &text;
+        match read {
+            Err(error) if !text.is_empty() => refusals.push(error),
+            read => return read.inspect_err(|_| words.clear()),
+        }
+        Ok(Vec::new())
+    })?;
+    if cases.is_empty() && !refusals.is_empty() {
+        return Err(refusals.remove(0));
+    }
+    refusals
+        .iter()
+        .for_each(|error| tell("note", &format!("{error} gives no case, so only its words count")));
+    Ok(cases)
+}
+
+fn read_each(sources: &[String], mut read: impl FnMut(&str) -> Result<Vec<Case>>) -> Result<Vec<Case>> {
     ensure!(
         !sources.is_empty(),
         "name some cases: a file, inline JSON, or a suite ({})",
         suites::names().join(", ")
     );
-    let mut cases =
-        sources.iter().map(|source| read_source(source, words)).collect::<Result<Vec<_>>>()?.concat();
+    let mut cases = sources.iter().map(|source| read(source)).collect::<Result<Vec<_>>>()?.concat();
     make_ids_unique(&mut cases);
     Ok(cases)
 }
@@ -101,7 +96,9 @@ fn read_source(source: &str, words: &mut String) -> Result<Vec<Case>> {
     } else {
         // A report on one line, unless it is only a mistyped name.
         read_cases(source.as_bytes(), "inline", words).map_err(|error| {
-            if source.trim().contains(' ') && path.extension().is_none_or(|end| end.len() > 5) {
+            let has_extension = path.extension().is_some_and(|end| (1..=5).contains(&end.len()));
+            let is_like_a_path = has_extension || (source.contains('/') && !source.contains(':'));
+            if source.trim().contains(' ') && !is_like_a_path {
                 return error;
             }
             words.clear();

@@ -6,6 +6,7 @@ mod compare;
 mod doctor;
 mod explain;
 mod export;
+mod fitting;
 mod flags;
 mod fleet;
 mod hunt;

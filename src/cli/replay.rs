@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
-use super::flags::{CaseFlags, DeviceChoice, RunFlags};
+use super::flags::{CaseFlags, DeviceChoice, RunFlags, hiding};
 use super::{Exit, input, launch};
 use crate::case::Case;
 use crate::case::axis::Limits;
@@ -15,13 +15,15 @@ use crate::journal::{Record, Verdict};
 use crate::render;
 use crate::runner::{Runner, replay};
 use crate::stop;
+use crate::text::counted;
 use crate::worker::protocol::Engines;
 
 /// Find out whether a reported failure happens here, why, and what cures it
 #[derive(Args)]
-#[command(after_help = "\
+#[command(mut_args = hiding(&["engines", "resume"]), after_help = "\
 Examples:
   convprobe replay traceback.txt
+  convprobe replay model.jsonl traceback.txt
   pbpaste | convprobe replay -
   convprobe replay defects --id illegal-address --set benchmark=true
 
@@ -43,7 +45,7 @@ impl Replay {
         let mut words = String::new();
         let cases = match input::read_keeping(&self.cases.sources, &mut words) {
             Ok(cases) => input::select(cases, &self.cases, self.flags.limits())?,
-            Err(error) if words.is_empty() || self.cases.sources.len() > 1 => return Err(error),
+            Err(error) if words.is_empty() => return Err(error),
             Err(error) => {
                 let reason = error.root_cause().to_string();
                 let reason = reason.lines().next().unwrap_or_default();
@@ -77,12 +79,16 @@ impl Replay {
         let accounts: Vec<Account> = cases.iter().map(|(case, _)| Account::read(words, Some(case))).collect();
         let save_errata = |case: &Case, text: &str| self.save_errata(case, text);
         let mut all = Vec::new();
-        for ((case, limits), account) in cases.iter().zip(&accounts) {
+        let mut finished = cases.iter().zip(&accounts).try_for_each(|((case, limits), account)| {
             all.push(replay::Replay { runner, account, save_errata: &save_errata }.as_given(case, *limits)?);
-        }
+            Ok(())
+        });
         let failing: Vec<String> =
             all.iter().filter(|runs| runs.failure().is_some()).map(|runs| runs.case.id.clone()).collect();
-        let mut finished = Ok(());
+        // A failure that was seen stands, even if the time ran out afterwards.
+        if failing.is_empty() {
+            std::mem::replace(&mut finished, Ok(()))?;
+        }
         for (place, runs) in all
             .iter_mut()
             .enumerate()
@@ -108,9 +114,13 @@ impl Replay {
                 _ => format!("these fail as given: {}", failing.join(", ")),
             };
             runs.skipped.push(format!(
-                "This is the likeliest of {} cases, of which {others}. --id chooses another.",
-                cases.len()
+                "This is the likeliest of {}, of which {others}. --id chooses another.",
+                counted(all.len() + 1, "case")
             ));
+            let slow = all.iter().filter(|other| other.has_timed_out());
+            runs.skipped.extend(
+                slow.map(|slow| format!("{} outlasted --timeout, so it is not cleared.", slow.case.id)),
+            );
         }
         announce(runner, verdict::conclude(&runs, account))?;
         Ok(match failing.is_empty() {

@@ -3,6 +3,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use clap::Args;
 
+use super::fitting::fitted;
 use super::flags::{CaseFlags, RunFlags};
 use super::{Exit, input, launch};
 use crate::journal::{Coordinates, Trial};
@@ -29,11 +30,8 @@ impl Run {
     pub fn execute(self) -> Result<Exit> {
         let cases = input::load(&self.cases, self.flags.limits())?;
         launch::on_devices(&self.flags, |runner| {
-            let cases = input::fitted(
-                cases.clone(),
-                &self.cases,
-                runner.supervisor.crew.platform.device.memory_bytes,
-            );
+            let cases =
+                fitted(cases.clone(), &self.cases, runner.supervisor.crew.platform.device.memory_bytes);
             let mut earlier: HashMap<String, Vec<Trial>> =
                 runner.log.earlier.ran.drain(..).map(|ran| (ran.point.repro, ran.trials)).collect();
             let (mut trials, mut finished) = (Vec::new(), 0);

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::flags::{CaseFlags, RunFlags};
+use super::flags::{CaseFlags, RunFlags, hiding};
 use super::{Exit, input, launch, tell};
 use crate::case::Case;
 use crate::case::axis::Limits;
@@ -16,7 +16,7 @@ use crate::worker::protocol::Job;
 
 /// Reduce a failing case to its smallest form, and say what the failure needs
 #[derive(Args)]
-#[command(after_help = "\
+#[command(mut_args = hiding(&["memory", "free", "resume"]), mut_arg("engines", |flag| flag.hide_default_value(true)), after_help = "\
 Each kind of failure of each case is shrunk, unless --pass and --engines narrow them.
 
 Examples:
@@ -57,9 +57,11 @@ impl Shrink {
 
 fn shrink_case(runner: &mut Runner, case: &Case, limits: Limits, findings: &mut Vec<Finding>) -> Result<()> {
     let (job, mut seen) = (runner.job(case.clone(), limits).in_bulk(), BTreeSet::new());
+    let mut has_worked = false;
     for guard in [job.guard, job.guard.other()] {
         let job = Job { guard, ..job.clone() };
         for attempt in runner.attempts(&job)? {
+            has_worked |= attempt.is_success();
             let Some(kind) = symptom::kind(case.operation(attempt.pass), &attempt)
                 .filter(|kind| seen.insert(kind.clone()))
             else {
@@ -82,6 +84,8 @@ fn shrink_case(runner: &mut Runner, case: &Case, limits: Limits, findings: &mut 
             return Ok(());
         }
     }
-    tell("note", &format!("{}: no engine fails on it", case.id));
+    let result =
+        if has_worked { "no engine fails on it" } else { "no engine ran it to the end; `run` says why" };
+    tell("note", &format!("{}: {result}", case.id));
     Ok(())
 }

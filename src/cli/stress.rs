@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use nvml_wrapper::Nvml;
 
-use super::flags::{CaseFlags, DeviceChoice, RunFlags};
+use super::flags::{CaseFlags, DeviceChoice, RunFlags, hiding};
 use super::{Exit, input, launch};
 use crate::case::Case;
 use crate::case::axis::Limits;
@@ -21,7 +21,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(60);
 
 /// Keep GPUs under load, verify every result, and record power and temperature
 #[derive(Args)]
-#[command(after_help = "\
+#[command(mut_args = hiding(&["engines", "api", "guard", "memory", "free", "resume"]), after_help = "\
 Without CASES it runs a built-in mix. --time defaults to 1m.
 
 Examples:

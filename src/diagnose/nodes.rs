@@ -12,7 +12,7 @@ use ustr::Ustr;
 pub use speed::{Pace, Timing};
 
 use crate::journal::{Coverage, DeviceKind, Finding, Platform};
-use crate::text::named_enum;
+use crate::named::named_enum;
 
 /// What is kept of the journal of one node or shard.
 #[derive(Default)]

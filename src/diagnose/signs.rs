@@ -11,6 +11,8 @@ use crate::import::facts;
 use crate::import::scan::pattern;
 use crate::journal::{Attempt, Cause, Outcome};
 
+/// Evidence of this weight shows its cause by itself.
+pub const SIGN: u32 = 3;
 /// This many halvings in a row, down to less than 1, are no longer a scaler finding its level.
 const ENDLESS_FALL: usize = 4;
 const QUOTE_CHARS: usize = 60;
@@ -63,9 +65,7 @@ impl Account {
     pub fn read(text: &str, case: Option<&Case>) -> Account {
         let report = case.and_then(|case| case.report.clone()).unwrap_or_default();
         let remarks = [case.and_then(|case| case.reported.as_deref()), report.status.as_deref(), Some(text)];
-        // PyTorch 2.3 warns of each plan that it passes over, and then goes on.
-        let lines = remarks.into_iter().flatten().flat_map(str::lines);
-        let text = lines.filter(|line| !line.contains("Plan failed with a")).collect::<Vec<_>>().join("\n");
+        let text = facts::without_plan_warnings(&Vec::from_iter(remarks.into_iter().flatten()).join("\n"));
         let Report { cudnn, gpu, .. } = facts::environment(&text);
         let mut account = Account {
             signs: SIGNS
@@ -97,14 +97,15 @@ impl Account {
         self.shows("no-engine") || self.shows("find")
     }
 
-    /// Whether a failure here may be the one that the report is about. Wrong numbers are never a lack of memory.
+    /// Whether a failure here may be the one that the report is about. Neither wrong numbers nor a sign of
+    /// another cause is a lack of memory.
     pub fn could_mean(&self, attempt: &Attempt) -> bool {
+        let points_elsewhere = |(sign, _): &(&Sign, String)| {
+            sign.cause == Cause::Overflow || (sign.cause != Cause::Memory && sign.weight >= SIGN)
+        };
         match self.names_a_failure() {
             true => self.agrees_with(attempt),
-            false => {
-                attempt.outcome != Outcome::Oom
-                    || self.signs.iter().all(|(sign, _)| sign.cause != Cause::Overflow)
-            }
+            false => attempt.outcome != Outcome::Oom || !self.signs.iter().any(points_elsewhere),
         }
     }
 
@@ -148,9 +149,11 @@ impl Account {
 
 fn quote(sign: &Sign, regex: &Regex, text: &str) -> Option<String> {
     let denial_before = pattern!(
-        r"(?i)(?:\b(?:can)?not|n['’]t|\bno|\bnever|\bwithout|\bruled? out|\bif)(?: +[\w-]+){0,3} *$"
+        r"(?i)(?:\b(?:can)?not|n['’]t|\b(?:no|never|without|ruled? out|if|to avoid|to prevent))(?: +[\w-]+){0,3} *$",
+        r"|(?:\bnot|n['’]t) (?:think|believe)(?: +[\w'’-]+){0,6} *$|\b(?:across|survives) $|\n *except \(?[\w.]*$",
     );
-    let denial_after = pattern!(r"(?i)^(?: errors?)? (?:is|was)(?: not|n['’]t) (?:the|a|an|it)\b");
+    let denial_after =
+        pattern!(r"(?i)^(?: errors?)? (?:is|was|does|did)(?: not|n['’]t) (?:the|a|an|it|appear|show)\b");
     let unless = sign
         .unless
         .as_ref()
@@ -278,6 +281,12 @@ mod tests {
             "It cannot be out of memory. Out of memory is not the cause",
             "Reducing lr to 0.5\nReducing lr to 0.4\nReducing lr to 0.3\nReducing lr to 0.2\nReducing lr to 0.1",
             "UserWarning: Plan failed with a cudnnException: cudnnFinalize Descriptor Failed: CUDNN_STATUS_BAD_PARAM",
+            "The error persists across machine reboots.",
+            "I tried benchmark=False, same error, but batch size 1 works.",
+            "With cudnn.benchmark = False it fails too, but on CPU it works.",
+            "I do not think this is a real out of memory problem, 70 GB are free.",
+            "Xid 79 does not appear in dmesg.",
+            "n = 8  # small, to avoid OOM\n    except torch.cuda.OutOfMemoryError:",
             "I restarted the machine and rebooted twice",
             "NVRM: Xid (PCI:0000:3b:00): 31, pid=79",
             "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.",

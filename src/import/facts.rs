@@ -31,6 +31,11 @@ pub fn statuses(dense: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
+/// PyTorch 2.3 warns of each plan that it passes over, and then goes on.
+pub fn without_plan_warnings(text: &str) -> String {
+    Vec::from_iter(text.lines().filter(|line| !line.contains("Plan failed with a"))).join("\n")
+}
+
 /// The error of a text, if it names only one.
 pub fn failure(dense: &str) -> Report {
     Report { status: only(statuses(dense).map(|(_, name)| name.to_string())), ..Report::default() }

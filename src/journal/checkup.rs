@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Trial;
-use crate::text::named_enum;
+use crate::named::named_enum;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkup {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Environment, Outcome};
 use crate::case::{Case, Pass};
-use crate::text::named_enum;
+use crate::named::named_enum;
 
 named_enum! {
     Reproduced {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Attempt, MemoryUse, Outcome, Step};
 use crate::case::axis::{Axis, Limits};
 use crate::case::{Case, Pass};
-use crate::text::named_enum;
+use crate::named::named_enum;
 
 /// A value for each axis of a search.
 pub type Coordinates = BTreeMap<Axis, Value>;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::case::Pass;
-use crate::text::named_enum;
+use crate::named::named_enum;
 
 /// What NVML says of a card. `None` means that it could not be read, never that all is well.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

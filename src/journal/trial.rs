@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Reach;
 use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
-use crate::text::named_enum;
+use crate::named::named_enum;
 
 /// Words in an attempt's message or notes that later judgements look for. Old journals hold them too.
 pub const OVERWROTE: &str = "it overwrote";

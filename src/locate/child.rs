@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::process::describe_exit;
+use crate::process::{await_end, describe_exit};
 use crate::stop::Deadline;
 
 const POLL: Duration = Duration::from_millis(5);
@@ -63,11 +63,7 @@ pub fn run(command: &mut Command, patience: Duration, deadline: Deadline) -> Res
     };
     if status.is_none() {
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-        // One that is stuck in the driver may never end, so the wait is short.
-        let killed = Instant::now();
-        while child.try_wait()?.is_none() && killed.elapsed() < Duration::from_secs(2) {
-            thread::sleep(POLL);
-        }
+        await_end(&mut child, Duration::from_secs(2));
     }
     deadline.check()?;
     Ok(Finished { status, stdout: contents(stdout)?, stderr: contents(stderr)? })

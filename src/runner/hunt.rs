@@ -82,11 +82,10 @@ impl<'r, 'a> Hunt<'r, 'a> {
         }
     }
 
-    /// The end of the time is a hunt's ordinary end.
     pub fn run(&mut self, plan: Plan) -> Result<()> {
         let result = self.run_until_stopped(plan);
         self.checkpoint()?;
-        result.or_else(|error| if stop::is_out_of_time(&error) { Ok(()) } else { Err(error) })
+        result.or_else(stop::unless_out_of_time)
     }
 
     fn run_until_stopped(&mut self, plan: Plan) -> Result<()> {
@@ -177,10 +176,11 @@ impl<'r, 'a> Hunt<'r, 'a> {
             ..self.runner.job(draw.case.clone(), Limits::default()).in_bulk()
         };
         self.runner.log.write(Record::Draw(Box::new(draw.clone())))?;
+        let checked_before = self.coverage.checked;
         self.run_job(&job)?;
         if draw.origin == Origin::Given {
             self.run_job(&Job { guard: job.guard.other(), ..job })?;
-            self.coverage.given += 1;
+            self.coverage.given += u64::from(self.coverage.checked > checked_before);
         }
         self.coverage.cases += 1;
         let Coverage { cases, checked, .. } = self.coverage;

@@ -8,10 +8,10 @@ use super::{Log, Repro};
 use crate::device::cuda::sensors::Sensors;
 use crate::diagnose::stress::{History, HostMemory};
 use crate::journal::{Coordinates, Incident, Loss, LossKind, Record, Start, Telemetry};
+use crate::named::named_enum;
 use crate::render;
 use crate::stop::{self, Deadline};
 use crate::supervisor::Crew;
-use crate::text::named_enum;
 use crate::worker::protocol::{Engines, Job, Load, Request, Round};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -86,12 +86,11 @@ impl<'a> Stress<'a> {
         Stress { cards, log, load, timeout, start, ticked: start, printed: start }
     }
 
-    /// The end of the time is its ordinary end.
     pub fn run(&mut self, pattern: LoadPattern) -> Result<()> {
         self.log.show_live();
         let result = self.run_rounds(pattern);
         self.tick()?;
-        result.or_else(|error| if stop::is_out_of_time(&error) { Ok(()) } else { Err(error) })
+        result.or_else(stop::unless_out_of_time)
     }
 
     pub fn into_histories(self) -> Vec<History> {

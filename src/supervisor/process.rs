@@ -16,7 +16,7 @@ use serde::Serialize;
 use signal_hook::consts::SIGTERM;
 
 use crate::locate;
-use crate::process::describe_exit;
+use crate::process::{await_end, describe_exit};
 use crate::stop::{self, Deadline, Stop};
 use crate::worker::protocol::{Event, Setup, Target};
 
@@ -108,14 +108,7 @@ impl Process {
     /// Kills the worker, and waits until the driver has its memory back.
     fn end(&mut self) -> Option<ExitStatus> {
         let _ = self.child.kill();
-        let start = Instant::now();
-        while start.elapsed() < PATIENCE_AFTER_KILL {
-            match self.child.try_wait() {
-                Ok(None) => thread::sleep(Duration::from_millis(1)),
-                ended => return ended.ok().flatten(),
-            }
-        }
-        None
+        await_end(&mut self.child, PATIENCE_AFTER_KILL)
     }
 
     /// Starts the kill without waiting, so that several workers can end at once.

@@ -12,7 +12,7 @@ use crate::case::axis::Limits;
 use crate::case::{Case, Pass};
 use crate::device::Tag;
 use crate::journal::{Api, Attempt, Incident, Loss, LossKind, MemoryUse, Platform, Reach, Step};
-use crate::text::named_enum;
+use crate::named::named_enum;
 use crate::torch;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

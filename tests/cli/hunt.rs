@@ -49,7 +49,7 @@ fn a_hunt_near_a_layer_starts_with_it() {
 #[test]
 fn a_given_layer_that_never_ran_is_no_pass() {
     let ran = run("hunt --device cpu --count 4 --largest 64KiB", &[TINY, crate::THIN]).exits(125);
-    assert!(ran.stderr.contains("only 1 of the 2 given cases ran"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("only 1 of the 2 given cases were checked"), "{}", ran.stderr);
 }
 
 #[test]
@@ -67,4 +67,12 @@ fn exhaustive_reaches_an_engine_that_is_not_offered() {
         trials.iter().find(|trial| trial["engine"] == "eng1").map(|trial| trial["reach"].clone())
     };
     assert_eq!([reach("all"), reach("exhaustive")], [None, Some("never".into())]);
+}
+
+#[test]
+fn a_given_layer_that_was_never_checked_is_no_pass() {
+    let huge = r#"{"input":[64000,640,640,64],"weight":[64,640,3,3]}"#;
+    let ran = run("hunt --device cpu --count 2 --largest 100000GiB", &[TINY, huge]).exits(125);
+    assert!(ran.stderr.contains("only 1 of the 2"), "{}", ran.stderr);
+    assert!(run("shrink --device cpu", &[huge]).exits(125).stderr.contains("no engine ran it"));
 }

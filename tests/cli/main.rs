@@ -21,6 +21,9 @@ mod versions;
 
 /// A sample takes 512 KiB on each side and little arithmetic, so memory runs out at small batches.
 const THIN: &str = r#"{"id":"thin","input":[1,1,256,256],"weight":[1,1,1,1],"dtype":"f64"}"#;
+/// Takes minutes on the CPU, in little memory.
+const SLOW: &str = r#"{"id":"slow","input":[64,64,64,64],"weight":[64,64,15,15],"passes":["fwd"]}"#;
+
 const TINY: &str = r#"{"id":"tiny","input":[1,2,6,6],"weight":[2,2,3,3]}"#;
 
 /// Runs a line that convprobe printed, as a user would paste it.

@@ -1,4 +1,4 @@
-//! Runs the manual's shell examples, page by page and in order, on the CPU device and for a moment each.
+//! Runs the manual's shell examples and the commands in its tables, page by page and in order, on the CPU device and for a moment each.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -15,7 +15,8 @@ const ON_A_DEVICE: [&str; 7] = ["run", "sweep", "bisect", "replay", "hunt", "shr
 
 fn examples(page: &str) -> Vec<Vec<String>> {
     let blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let lines = blocks.flat_map(str::lines).filter(|line| line.starts_with("convprobe "));
+    let in_tables = page.lines().filter(|line| line.starts_with('|')).flat_map(|row| row.split('`'));
+    let lines = blocks.flat_map(str::lines).chain(in_tables).filter(|line| line.starts_with("convprobe "));
     let before_any_syntax = |line: &str| shlex::split(line.split(['|', '>', ';']).next().unwrap()).unwrap();
     lines.filter(|line| !ELSEWHERE.iter().any(|word| line.contains(word))).map(before_any_syntax).collect()
 }
@@ -40,7 +41,7 @@ fn a_users_folder() -> TempDir {
     let journal = run("run --device cpu --json", &[TINY]).exits(0).stdout;
     let traceback = "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR";
     for (name, text) in [
-        ("model.jsonl", TINY),
+        ("model.jsonl", TINY.replace("tiny", "conv-7").as_str()),
         ("trusted.jsonl", &journal),
         ("traceback.txt", traceback),
         ("python", "#!/bin/sh\n"),

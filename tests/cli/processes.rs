@@ -9,11 +9,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::TINY;
 use crate::support::{convprobe, records, run};
-
-/// Takes minutes on the CPU, in little memory.
-const SLOW: &str = r#"{"id":"slow","input":[64,64,64,64],"weight":[64,64,15,15],"passes":["fwd"]}"#;
+use crate::{SLOW, TINY};
 
 fn stat(pid: i32) -> Vec<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
@@ -122,5 +119,17 @@ fn a_stress_test_waits_past_its_time_for_a_hang_and_blames_no_card_for_a_kill() 
         let (code, journal) = busy.finish();
         assert_eq!(records(&journal, "loss")[0]["kind"], kind);
         assert_eq!((code, &records(&journal, "health")[0]["condition"]), (Some(exit), &json!(condition)));
+    }
+}
+
+#[test]
+fn one_ctrl_c_leaves_a_captured_program_to_end_by_itself() {
+    for (script, presses, exit) in [("echo up; sleep 4; exit 7", 1, 7), ("echo up; exec sleep 600", 2, 143)] {
+        let busy = Busy::once_it_prints(convprobe("capture -- sh -c", &[script]), "up");
+        for _ in 0..presses {
+            signal(busy.supervisor.id() as i32, Signal::INT);
+            sleep(Duration::from_secs(1));
+        }
+        assert_eq!(busy.finish().0, Some(exit));
     }
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::support::run;
-use crate::{THIN, TINY, paste};
+use crate::{SLOW, THIN, TINY, paste};
 
 const SNIPPET: &str = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED
 You can try to repro this exception using the following code snippet.
@@ -127,4 +127,36 @@ fn a_machine_that_powers_off_is_sent_to_a_stress_test() {
         .records("verdict")
         .remove(0);
     assert!(verdict["next"].to_string().contains("convprobe stress --pattern pulse"), "{verdict}");
+}
+
+#[test]
+fn a_traceback_without_shapes_counts_beside_a_case_file() {
+    let verdict = |report: &str| {
+        run("replay --device cpu --json --memory 64KiB", &[THIN, report])
+            .exits(1)
+            .records("verdict")
+            .remove(0)
+    };
+    assert_eq!(verdict("RuntimeError: CUDA out of memory.")["reproduced"], "yes");
+    let other = verdict("RuntimeError: CUDA error: device-side assert triggered");
+    assert_eq!((&other["reproduced"], &other["causes"][0]), (&json!("differently"), &json!("invalid")));
+    run("replay --device cpu", &["RuntimeError: out of memory", "bug reports/traceback"]).exits(2);
+}
+
+#[test]
+fn a_failure_stands_when_the_time_runs_out_on_a_later_case() {
+    let huge = r#"{"id":"huge","input":[64000,640,640,64],"weight":[64,640,3,3]}"#;
+    let ran = run("replay --device cpu --json --time 2s", &[huge, SLOW]).exits(1);
+    assert_eq!(ran.records("verdict")[0]["case"]["id"], "huge");
+    assert!(run("replay --device cpu --timeout 1s", &[TINY, SLOW]).exits(125).stdout.contains("--timeout"));
+}
+
+#[test]
+fn a_plan_that_pytorch_passed_over_is_not_the_reported_error() {
+    let imported = |words: &str| {
+        let script = "import torch\ntorch.nn.Conv2d(4, 4, 3)(torch.randn(2, 4, 8, 8))";
+        run("import", &[&format!("{script}\n{words}: CUDNN_STATUS_NOT_SUPPORTED")]).exits(0).stdout
+    };
+    assert!(imported("RuntimeError: cuDNN error").contains("NOT_SUPPORTED"));
+    assert!(!imported("UserWarning: Plan failed with a cudnnException").contains("NOT_SUPPORTED"));
 }

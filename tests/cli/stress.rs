@@ -3,8 +3,8 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::TINY;
 use crate::support::{convprobe, number, run};
+use crate::{SLOW, TINY};
 
 #[test]
 fn every_pattern_verifies_and_says_what_it_could_not_read() {
@@ -81,6 +81,5 @@ fn a_short_timeout_condemns_no_card() {
     };
     assert!(matches!(condition("400ms", TINY).as_str(), Some("healthy" | "unknown")));
     assert_eq!(condition("1ms", r#"{"input":[1,64,64,64],"weight":[64,64,3,3]}"#), "unknown");
-    let slow = r#"{"input":[64,64,64,64],"weight":[64,64,15,15],"passes":["fwd"]}"#;
-    assert_eq!(condition("1s --pattern churn", slow), "unknown");
+    assert_eq!(condition("1s --pattern churn", SLOW), "unknown");
 }

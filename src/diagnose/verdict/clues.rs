@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::runs::Runs;
 use crate::case::{Case, Pass};
-use crate::diagnose::signs::Account;
+use crate::diagnose::signs::{Account, SIGN};
 use crate::diagnose::{known, limits, remedies};
 use crate::journal::{Api, Cause, Outcome, Reach, Step, Trial, engine_number};
 use crate::text::{bytes, counted};
@@ -12,7 +12,6 @@ use crate::text::{bytes, counted};
 /// Weights on the scale of `signs.toml`. What was shown by running outweighs any words.
 const HINT: u32 = 1;
 pub const CANDIDATE: u32 = 2;
-pub const SIGN: u32 = 3;
 pub const SHOWN: u32 = 6;
 /// No common model comes near this dilation, stride or padding.
 const EXTREME: u64 = 1024;

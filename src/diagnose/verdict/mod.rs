@@ -6,14 +6,14 @@ pub mod runs;
 use std::cmp::Reverse;
 
 use super::limits;
-use super::signs::Account;
+use super::signs::{Account, SIGN};
 use crate::case::Case;
 use crate::journal::{
     Api, BYPASSED, Cause, Check, Class, DeviceKind, Fix, Outcome, Ran, Reproduced, Verdict,
 };
 use crate::text::{bytes, counted};
 use crate::words;
-use clues::{CANDIDATE, Clue, SHOWN, SIGN};
+use clues::{CANDIDATE, Clue, SHOWN};
 use runs::{Runs, Tried};
 
 /// A verdict has to fit on a screen.
