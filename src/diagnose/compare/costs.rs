@@ -1,7 +1,7 @@
 //! What works on both sides, but at another cost in time, memory or precision.
 
 use super::change;
-use super::side::PassResult;
+use super::side::{PassResult, Side};
 use crate::journal::{Change, ChangeKind, Reach, Trial};
 use crate::text::{MIB, bytes};
 use crate::words::milliseconds;
@@ -10,6 +10,13 @@ use crate::words::milliseconds;
 const SPREADS: f64 = 3.0;
 /// …and more than a kernel's start varies by.
 const RESOLUTION_MS: f64 = 0.003;
+/// A short plan's repeats agree within a process, yet the next process may time it this share apart…
+const DRIFT: f64 = 0.5;
+/// …up to this much. Both leave room over what docs/measurements.md records.
+const MAX_DRIFT_MS: f64 = 0.04;
+/// Drift touches a few plans in a hundred, so a change in this share of them, and this many, is none.
+const TREND: f64 = 0.1;
+const LEAST_TREND: usize = 5;
 /// The spread assumed for a plan that was too slow to repeat.
 const UNKNOWN_SPREAD: f64 = 0.05;
 /// Another order of summation changes the error by less than this factor.
@@ -72,6 +79,12 @@ impl Pair<'_> {
             .then(|| self.change(kind, Some(is / was), |trial| milliseconds(trial.attempt.time_ms)))
     }
 
+    fn could_be_drift(&self) -> bool {
+        time(self.before)
+            .zip(time(self.after))
+            .is_some_and(|((was, _), (is, _))| (is - was).abs() <= MAX_DRIFT_MS.min(DRIFT * was.min(is)))
+    }
+
     fn memory(&self, threshold: f64) -> Option<Change> {
         let (was, is) = (self.before.attempt.workspace_bytes?, self.after.attempt.workspace_bytes?);
         let least = MIB.max((threshold * was.min(is) as f64) as u64);
@@ -95,10 +108,27 @@ impl Pair<'_> {
     }
 }
 
-pub fn compare(before: &PassResult, after: &PassResult, threshold: f64) -> Vec<Change> {
+/// The changes of speed that too many plans share for drift to explain.
+pub fn trends(before: &Side, after: &Side, threshold: f64) -> Vec<ChangeKind> {
+    let matched = before.passes.iter().filter_map(|was| Some((was, after.find(&was.key)?)));
+    let whole = matched.filter(|(was, is)| was.is_whole && is.is_whole);
+    let timed: Vec<Pair> = whole.flat_map(|(was, is)| pairs(was, is)).filter(Pair::is_timed).collect();
+    let changes: Vec<Change> = timed.iter().filter_map(|pair| pair.speed(threshold)).collect();
+    let least = LEAST_TREND.max((TREND * timed.len() as f64).ceil() as usize);
+    let is_shared = |kind: &ChangeKind| changes.iter().filter(|change| change.kind == *kind).count() >= least;
+    [ChangeKind::Slower, ChangeKind::Faster].into_iter().filter(is_shared).collect()
+}
+
+pub fn compare(
+    before: &PassResult,
+    after: &PassResult,
+    threshold: f64,
+    trends: &[ChangeKind],
+) -> Vec<Change> {
     let mut changes = Vec::new();
     for pair in pairs(before, after) {
-        let speed = pair.speed(threshold);
+        let speed =
+            pair.speed(threshold).filter(|change| trends.contains(&change.kind) || !pair.could_be_drift());
         if !pair.by_search || speed.is_some() {
             changes.extend([speed, pair.memory(threshold), pair.choice()].into_iter().flatten());
         }

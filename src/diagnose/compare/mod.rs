@@ -29,6 +29,7 @@ fn change(kind: ChangeKind, trial: &Trial, reach: Reach, before: String, after: 
 /// The changes come worst first. `threshold` is the smallest share by which a cost must change.
 pub fn compare(before: &Side, after: &Side, threshold: f64) -> (Comparison, Vec<Change>) {
     let (mut changes, mut passes, mut timed) = (Vec::new(), 0, 0);
+    let trends = costs::trends(before, after, threshold);
     for was in &before.passes {
         let is = after.find(&was.key);
         changes.extend(missing(was, is));
@@ -43,7 +44,7 @@ pub fn compare(before: &Side, after: &Side, threshold: f64) -> (Comparison, Vec<
         changes.extend(outcomes::compare(was, is));
         // The fastest of half the engines says nothing.
         if was.is_whole && is.is_whole {
-            changes.extend(costs::compare(was, is, threshold));
+            changes.extend(costs::compare(was, is, threshold, &trends));
         }
     }
     changes.extend(after.passes.iter().filter(|is| before.find(&is.key).is_none()).filter_map(new_failure));

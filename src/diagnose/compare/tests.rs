@@ -113,6 +113,11 @@ fn a_slowdown_is_beyond_both_the_threshold_and_the_noise() {
         ("eng1:1±0.001", "eng1:1.11±0.001", "slower eng1 default"),
         ("eng1:1±0.05", "eng1:1.25±0.05", ""),
         ("eng1:0.004±0", "eng1:0.006±0", ""),
+        // One plan of one cuDNN in two processes, on an H200.
+        ("eng62:0.08195±0.00078", "eng62:0.10794±0.00072", ""),
+        ("eng62:0.05869±0.00106", "eng62:0.04560±0.00072", ""),
+        ("eng1:0.02±0", "eng1:0.031±0", "slower eng1 default"),
+        ("eng1:0.3±0", "eng1:0.345±0", "slower eng1 default"),
         ("eng1:2±0", "eng3:1±0", "faster eng3 default, choice eng3 default"),
         ("eng1:2±0 eng2:1±0", "eng1:2±0 eng2:1.5±0", "slower eng2 benchmark"),
         ("eng1:2±0 eng2:1±0 eng3:1.01±0", "eng1:2±0 eng2:1.01±0 eng3:1±0", ""),
@@ -123,6 +128,23 @@ fn a_slowdown_is_beyond_both_the_threshold_and_the_noise() {
             expected,
             "{before} to {after}"
         );
+    }
+}
+
+#[test]
+fn a_small_slowdown_of_short_plans_shows_when_many_share_it() {
+    let layers = |count: usize, slowed: usize| {
+        let layer = |place: usize| {
+            let trial = trials(if place < slowed { "eng1:0.06±0" } else { "eng1:0.05±0" }).remove(0);
+            let layer = case(&format!(r#"{{"input":[{},1,4],"weight":[1,1,1]}}"#, place + 1));
+            Trial { case: layer.into(), ..trial }
+        };
+        side((0..count).map(layer).collect(), true)
+    };
+    for (count, slowed, listed) in [(100, 9, 0), (100, 10, 10), (6, 4, 0), (6, 5, 5)] {
+        let (usual, slow) = (layers(count, 0), layers(count, slowed));
+        assert_eq!(told(&usual, &slow).matches("slower").count(), listed, "{slowed} of {count}");
+        assert_eq!(told(&slow, &usual).matches("faster").count(), listed, "{slowed} of {count}");
     }
 }
 

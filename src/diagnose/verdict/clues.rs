@@ -205,7 +205,11 @@ pub fn in_memory(runs: &Runs, account: &Account, has_other_sign: bool) -> Option
         ));
     }
     let Trial { attempt, limits, .. } = alike_under_pressure(runs, account)?;
-    let seen = format!("with {} free it gives the reported error, in {}", bytes(limits.free?), attempt.pass);
+    let seen = format!(
+        "with {} left beside its tensors it gives the reported error, in {}",
+        bytes(limits.free?),
+        attempt.pass
+    );
     Some(match has_other_sign {
         true => {
             clue(Cause::Memory, HINT, format!("{seen}; but any layer does, and the report points elsewhere"))

@@ -19,7 +19,10 @@ use runs::{Runs, Tried};
 /// A verdict has to fit on a screen.
 const CLUES_OF_A_CAUSE: usize = 3;
 const MAX_FIXES: usize = 6;
-const CAPTURE: &str = "convprobe capture --cases model.jsonl -- python train.py";
+const GET_THE_SHAPES: [&str; 2] = [
+    "convprobe capture --cases model.jsonl -- python train.py",
+    "convprobe replay model.jsonl traceback.txt",
+];
 
 /// From the words alone, and the shape if there is one. `reason` says why nothing ran.
 pub fn unrun(account: &Account, case: Option<&Case>, reason: &str) -> Verdict {
@@ -29,8 +32,10 @@ pub fn unrun(account: &Account, case: Option<&Case>, reason: &str) -> Verdict {
     let mut verdict = weigh(clues, account, Reproduced::NotRun);
     verdict.summary = format!("Nothing was run: {reason}. This rests on the report's words alone.");
     if case.is_none() {
-        verdict.next.insert(0, CAPTURE.into());
-        verdict.next.insert(1, "convprobe replay model.jsonl".into());
+        // When the machine is the suspect, no layer is, and its own test comes first.
+        let is_the_machine = matches!(verdict.causes.first(), Some(Cause::Hardware | Cause::Environment));
+        let place = usize::from(is_the_machine).min(verdict.next.len());
+        verdict.next.splice(place..place, GET_THE_SHAPES.map(String::from));
         verdict.next.extend(account.suite.map(|suite| format!("convprobe run {suite} --engines all")));
     }
     verdict.fixes.truncate(MAX_FIXES);
@@ -119,7 +124,10 @@ fn weigh(mut clues: Vec<Clue>, account: &Account, reproduced: Reproduced) -> Ver
     if reproduced == Reproduced::No && clues.is_empty() && !account.names_a_failure() {
         causes.clear();
     }
-    clues.sort_by_key(|clue| (causes.iter().position(|&cause| cause == clue.cause), Reverse(clue.weight)));
+    let rank = |cause: Cause| causes.iter().take_while(|&&likelier| likelier != cause).count();
+    clues.sort_by_key(|clue| (rank(clue.cause), Reverse(clue.weight)));
+    let mut signs: Vec<_> = account.signs.iter().map(|(sign, _)| sign).collect();
+    signs.sort_by_key(|sign| rank(sign.cause));
     let shown =
         clues.chunk_by(|a, b| a.cause == b.cause).flat_map(|alike| alike.iter().take(CLUES_OF_A_CAUSE));
     let advice = distinct(clues.iter().filter_map(|clue| clue.fix.clone()));
@@ -132,7 +140,7 @@ fn weigh(mut clues: Vec<Clue>, account: &Account, reproduced: Reproduced) -> Ver
         fixes: advice.into_iter().map(|text| Fix { text, ..Fix::default() }).collect(),
         needed_bytes: None,
         caveats: Vec::new(),
-        next: distinct(account.signs.iter().filter_map(|(sign, _)| sign.next.clone())),
+        next: distinct(signs.iter().filter_map(|sign| sign.next.clone())),
     }
 }
 

@@ -141,9 +141,7 @@ fn a_limit_leads_when_the_size_below_it_passes() {
 fn words_alone_are_ranked_and_never_verified() {
     let causes = |text: &str| {
         let verdict = unrun(&Account::read(text, None), None, "no shapes");
-        assert!(
-            verdict.fixes.iter().all(|fix| !fix.verified) && verdict.next[0].starts_with("convprobe capture")
-        );
+        assert!(verdict.fixes.iter().all(|fix| !fix.verified));
         verdict.causes
     };
     assert_eq!(causes("hello"), [Cause::Unknown]);
@@ -153,4 +151,18 @@ fn words_alone_are_ranked_and_never_verified() {
         causes("GET was unable to find an engine\nCould not load library libcudnn_cnn.so.9"),
         [Cause::Environment, Cause::Memory]
     );
+}
+
+#[test]
+fn the_first_step_suits_the_likeliest_cause() {
+    let [capture, replay] = GET_THE_SHAPES;
+    let stress = "convprobe stress --pattern pulse --time 10m --out stress.jsonl";
+    let table: [(&str, &[&str]); 3] = [
+        (BACKWARD, &[capture, replay]),
+        ("My PC just shut down", &[stress, capture, replay]),
+        ("Driver/library version mismatch", &["convprobe doctor", capture, replay]),
+    ];
+    for (text, steps) in table {
+        assert_eq!(unrun(&Account::read(text, None), None, "no shapes").next, steps, "{text}");
+    }
 }
