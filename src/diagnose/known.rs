@@ -170,18 +170,15 @@ pub fn resemblances(case: &Case) -> Vec<Resemblance> {
         .collect()
 }
 
-/// The defect that lists this kind of finding, or else one of the same engine that the case resembles.
+/// A defect that lists this kind of finding, best one that the case resembles; or else one of the
+/// same engine that it resembles.
 pub fn of_finding(kind: &str, case: &Case) -> Option<&'static Defect> {
-    let same_engine =
-        |defect: &&Defect| defect.engines.iter().any(|engine| kind.split(' ').nth(1) == Some(engine));
-    let listed = DEFECTS.iter().find(|defect| defect.kinds.iter().any(|known| known == kind));
-    listed.or_else(|| {
-        resemblances(case)
-            .iter()
-            .map(|alike| alike.defect)
-            .filter(|defect| defect.kinds.is_empty())
-            .find(same_engine)
-    })
+    let lists_it = |defect: &&Defect| defect.kinds.iter().any(|known| known == kind);
+    let same_engine = |defect: &&Defect| {
+        defect.kinds.is_empty() && defect.engines.iter().any(|engine| kind.split(' ').nth(1) == Some(engine))
+    };
+    let alike = || resemblances(case).into_iter().map(|alike| alike.defect);
+    alike().find(lists_it).or_else(|| DEFECTS.iter().find(lists_it)).or_else(|| alike().find(same_engine))
 }
 
 /// The defects that no shape is known to set off, and that some of the cases could meet.
@@ -281,6 +278,15 @@ mod tests {
             [&small, &huge].map(|case| id("wgrad eng1 ILLEGAL_ADDRESS", case)),
             [None, Some("pytorch-77844")]
         );
+    }
+
+    #[test]
+    fn the_shape_tells_apart_two_defects_of_one_kind() {
+        for id in ["batch-65537", "filters-65536"] {
+            let found =
+                of_finding("fwd eng71 EXECUTION_FAILED_CUDA_DRIVER", &named(&format!("defects:{id}")));
+            assert_eq!(found.unwrap().id, id);
+        }
     }
 
     #[test]

@@ -117,7 +117,9 @@ impl<'a> Stage<'a> {
             attempt.step == Some(Step::Handle) || (self.job.in_bulk && attempt.step == Some(Step::Plan));
         let lingers = attempt.outcome == Outcome::Error && !is_harmless;
         self.done.spoiled |= lingers || attempt.outcome == Outcome::Fault;
-        if attempt.is_success() {
+        let held_its_workspace =
+            attempt.outcome == Outcome::Ok || matches!(attempt.step, Some(Step::Execute | Step::Check));
+        if held_its_workspace && !attempt.swallowed {
             self.done.memory.workspace = self.done.memory.workspace.max(attempt.workspace_bytes.unwrap_or(0));
         }
         (self.send)(Event::Attempt(attempt));

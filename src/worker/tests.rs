@@ -171,6 +171,23 @@ fn each_kind_of_damage_is_named_and_blamed_on_its_engine_alone() {
 }
 
 #[test]
+fn the_workspace_of_a_plan_that_fails_counts_as_memory_in_use() {
+    let job = job(Case { passes: vec![Pass::Fwd], ..case(LAYER) }, Engines::Torch);
+    let policy = Policy { settings: Default::default(), cudnn_version: 0 };
+    let workspace = |mut device: Scripted| {
+        let mut ignore = |_| {};
+        let mut stage = Stage::new(&mut device, &job, &policy, 0, &mut ignore);
+        perform(&mut stage, None);
+        stage.done.memory.workspace
+    };
+    let healthy = workspace(Scripted::healthy());
+    let wrong = workspace(Scripted::new(|cpu, _, at| cpu.fill(at.tensor(Operand::Y), Content::Poison)));
+    let faulting = workspace(Scripted::new(|_, _, _| Err(Failure::new(Outcome::Fault, ""))));
+    assert!(healthy > 0);
+    assert_eq!([wrong, faulting], [healthy; 2]);
+}
+
+#[test]
 fn tensors_have_exactly_the_alignment_asked_for() {
     let defect: Defect = |_, conv, at| {
         assert!(at.tensors.iter().all(|span| span.address % (2 * conv.alignment) == conv.alignment));
