@@ -120,8 +120,10 @@ fn hunted_defects_fail_as_their_notes_say() {
         let on = |cudnn| probe(id, cudnn, &format!("run {flags}"), &[line]).records("trial").remove(0);
         let (old, new) = (on(OLD), on(NEW));
         println!("{id}: {} on 9.14; {} {} on 9.19", old["outcome"], new["outcome"], new["message"]);
-        let failed_to_launch = new["status"] == "CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER";
-        assert!(new["outcome"] == "wrong" || new["outcome"] == "fault" || failed_to_launch);
+        match id {
+            "filters-65536" => assert_eq!(new["status"], "CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER"),
+            _ => assert!(new["outcome"] == "wrong" || new["outcome"] == "fault"),
+        }
         count += 1;
     }
     assert!(count >= 3);

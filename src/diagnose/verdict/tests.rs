@@ -141,7 +141,9 @@ fn a_limit_leads_when_the_size_below_it_passes() {
 fn words_alone_are_ranked_and_never_verified() {
     let causes = |text: &str| {
         let verdict = unrun(&Account::read(text, None), None, "no shapes");
-        assert!(verdict.fixes.iter().all(|fix| !fix.verified));
+        let first_step =
+            if verdict.causes[0] == Cause::Environment { "convprobe doctor" } else { "convprobe capture" };
+        assert!(verdict.fixes.iter().all(|fix| !fix.verified) && verdict.next[0].starts_with(first_step));
         verdict.causes
     };
     assert_eq!(causes("hello"), [Cause::Unknown]);
@@ -155,7 +157,8 @@ fn words_alone_are_ranked_and_never_verified() {
 
 #[test]
 fn the_first_step_suits_the_likeliest_cause() {
-    let [capture, replay] = GET_THE_SHAPES;
+    let capture = "convprobe capture --cases model.jsonl -- python train.py";
+    let replay = "convprobe replay model.jsonl traceback.txt";
     let stress = "convprobe stress --pattern pulse --time 10m --out stress.jsonl";
     let table: [(&str, &[&str]); 3] = [
         (BACKWARD, &[capture, replay]),
