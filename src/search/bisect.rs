@@ -1,6 +1,7 @@
 //! Finds the last place that works, without assuming that there is only one edge.
 
 use std::collections::BTreeSet;
+use std::iter;
 
 use anyhow::Result;
 
@@ -23,6 +24,15 @@ pub struct Strategy {
     pub open_ended: bool,
 }
 
+impl Strategy {
+    /// Below a predicted top, rungs count down from it: runs cost most there, and it is run anyway.
+    fn rungs(self, len: u64, predicted_top: Option<u64>) -> Vec<u64> {
+        let Some(factor) = self.climb else { return Vec::new() };
+        let below = iter::successors(predicted_top, |rung| ((rung + 1) / factor).checked_sub(1));
+        below.chain(ladder(len, factor).filter(|&rung| Some(rung) > predicted_top)).collect()
+    }
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Answer {
     pub last_ok: Option<u64>,
@@ -43,11 +53,9 @@ fn works(class: &Class) -> Option<bool> {
 
 /// `with_margin` gives the place that is a safe distance below another.
 pub fn bisect(line: &mut Line, strategy: Strategy, with_margin: &dyn Fn(u64) -> u64) -> Result<Answer> {
-    let rungs = strategy.climb.into_iter().flat_map(|factor| ladder(line.len, factor));
-    let mut rungs: BTreeSet<u64> =
-        rungs.chain(line.probe.landmarks(line.row)).chain([0, line.len - 1]).collect();
+    let mut rungs = BTreeSet::from_iter(line.probe.landmarks(line.row).into_iter().chain([0, line.len - 1]));
     let survey = line.survey(
-        grid(line.len, 24).chain(rungs.clone()),
+        grid(line.len, 24).chain(strategy.rungs(line.len, None)).chain(rungs.clone()),
         &|a, b| a.is_ok() != b.is_ok(),
         MAX_PREDICTIONS,
     )?;
@@ -56,6 +64,7 @@ pub fn bisect(line: &mut Line, strategy: Strategy, with_margin: &dyn Fn(u64) -> 
         .zip(survey.iter().skip(1))
         .filter(|((_, a), (_, b))| a.is_ok() && b.class.outcome.is_failure());
     let predicted_top = survey.iter().rev().find(|(_, signature)| signature.is_ok()).map(|(&place, _)| place);
+    rungs.extend(strategy.rungs(line.len, predicted_top));
     for ((&top, _), (&next, _)) in predicted_failures {
         if Some(top) == predicted_top {
             rungs.extend([top].into_iter().chain(ladder(line.len - next, 4).map(|step| next + step)));
@@ -320,6 +329,26 @@ mod tests {
             prop_assert_eq!(answer.last_ok, edge.min(3000).checked_sub(1));
             prop_assert_eq!(answer.first_bad, (edge < 3000).then_some(edge));
             prop_assert_eq!(answer.islands, []);
+        }
+
+        #[test]
+        fn only_the_edge_and_the_recommendation_are_run_near_the_top(edge in 100..1_000_000u64) {
+            let mut landscape = Landscape::new(move |[x, _]| memory_ending(x, [edge; 3])).predicting(0);
+            let (answer, _) = answer(&mut landscape, 1 << 20, CLIMB);
+            let costly = Vec::from_iter(landscape.runs.iter().map(|[x, _]| *x).filter(|&x| x > edge / 4));
+            prop_assert_eq!(costly, [edge - 1, edge, answer.recommended.unwrap()]);
+        }
+
+        #[test]
+        fn stretches_that_span_a_factor_of_four_are_found(from in 1..500u64, edge in 8100..50_000u64, predicts: bool) {
+            let island = from..=4 * from + 4;
+            let mut landscape = Landscape::new(move |[x, _]| match island.contains(&x) {
+                true => failure(Outcome::Wrong),
+                false => memory_ending(x, [edge; 3]),
+            });
+            landscape.bias = predicts.then_some(0);
+            let (answer, _) = answer(&mut landscape, 1 << 16, CLIMB);
+            prop_assert_eq!((answer.last_ok, answer.islands), (Some(edge - 1), vec![(from, 4 * from + 4)]));
         }
 
         #[test]
