@@ -18,6 +18,13 @@ fn medians<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [f64; N
     support::medians_in_turn(rounds, |place| Ran::of(&mut commands[place]).exits(0).seconds)
 }
 
+/// Python that keeps its bytecode. Compiling PyTorch at every start would inflate a baseline's time.
+fn python(arguments: &[&str]) -> Command {
+    let (mut python, cache) = (Command::new("python3"), std::env::temp_dir().join("convprobe-bytecode"));
+    python.args(arguments).env_remove("PYTHONDONTWRITEBYTECODE").env("PYTHONPYCACHEPREFIX", cache);
+    python
+}
+
 fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
 }
@@ -51,8 +58,7 @@ fn run(cudnn: &str) {
         verdict(ours <= 1.5 * floor)
     );
 
-    let mut snippet = Command::new("python3");
-    snippet.args(["benches/snippet.py", "28", "benchmark"]);
+    let snippet = python(&["benches/snippet.py", "28", "benchmark"]);
     let [python, searching] = medians(3, [snippet, regnet("--set benchmark=true")]);
     println!(
         "the Python snippet: {python:.2} s; {:.1} times slower, at least 5 {}",
@@ -78,10 +84,11 @@ fn bisect(cudnn: &str) {
     )
     .exits(0);
     println!("bisect regnet-1x1: batch {} in {:.1} s", ours.records("boundary")[0]["last_ok"], ours.seconds);
-    let python =
-        Ran::of(Command::new("python3").args(["tests/gpu/witness.py", "bisect", &(12u64 << 30).to_string()]))
-            .exits(0);
-    let python: Value = serde_json::from_str(&python.stdout).unwrap();
+    let printed = |arguments: &[&str]| Ran::of(&mut python(arguments)).exits(0).stdout;
+    // The first run fills the cache.
+    printed(&["benches/snippet.py", "1"]);
+    let python = printed(&["tests/gpu/witness.py", "bisect", &(12u64 << 30).to_string()]);
+    let python: Value = serde_json::from_str(&python).unwrap();
     let (seconds, ratio) =
         python["seconds"].as_f64().map(|seconds| (seconds, seconds / ours.seconds)).unwrap();
     println!(
