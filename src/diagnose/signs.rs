@@ -9,7 +9,7 @@ use super::output::NO_ENGINE;
 use crate::case::{Case, Pass, Report};
 use crate::import::facts;
 use crate::import::scan::pattern;
-use crate::journal::{Attempt, Cause, Outcome};
+use crate::journal::{Api, Attempt, Cause, Outcome};
 
 /// Evidence of this weight shows its cause by itself.
 pub const SIGN: u32 = 3;
@@ -53,6 +53,7 @@ pub struct Account {
     /// The first cuDNN status, or else the first CUDA error.
     pub status: Option<String>,
     pub in_backward: Option<bool>,
+    pub api: Option<Api>,
     pub pytorch: Option<(u32, u32)>,
     pub cudnn: Option<String>,
     pub gpu: Option<String>,
@@ -63,17 +64,27 @@ pub struct Account {
 impl Account {
     /// A case's own `report` and `reported` count as part of the text.
     pub fn read(text: &str, case: Option<&Case>) -> Account {
-        let report = case.and_then(|case| case.report.clone()).unwrap_or_default();
+        let mut report = case.and_then(|case| case.report.clone()).unwrap_or_default();
         let remarks = [case.and_then(|case| case.reported.as_deref()), report.status.as_deref(), Some(text)];
         let text = facts::without_plan_warnings(&Vec::from_iter(remarks.into_iter().flatten()).join("\n"));
-        let Report { cudnn, gpu, .. } = facts::environment(&text);
+        let (Report { cudnn, gpu, .. }, by_frames) = (facts::environment(&text), in_backward(&text));
+        // With no failure of its own, a case may come from a log of healthy calls, made on any machine.
+        if report.status.is_none() {
+            if by_frames.is_some() || report.engine.is_some() || report.calls.is_some() {
+                report.pass = None;
+            }
+            if contradicts(&gpu, &report.gpu) || contradicts(&cudnn, &report.cudnn) {
+                (report.api, report.cudnn, report.gpu) = (None, None, None);
+            }
+        }
         let mut account = Account {
             signs: SIGNS
                 .iter()
                 .filter_map(|(sign, regex)| Some((sign, quote(sign, regex, &text)?)))
                 .collect(),
             status: report.status.or_else(|| status(&text)),
-            in_backward: report.pass.map(|pass| pass != Pass::Fwd).or_else(|| in_backward(&text)),
+            in_backward: report.pass.map(|pass| pass != Pass::Fwd).or(by_frames),
+            api: report.api.and_then(|api| api.parse().ok()),
             pytorch: pytorch_version(&text),
             cudnn: report.cudnn.or(cudnn),
             gpu: report.gpu.or(gpu),
@@ -145,6 +156,12 @@ impl Account {
             _ => None,
         }
     }
+}
+
+/// People shorten names, so `RTX3090` may well be a log's `NVIDIA GeForce RTX 3090`.
+fn contradicts(typed: &Option<String>, logged: &Option<String>) -> bool {
+    let plain = |name: &String| name.to_lowercase().replace(' ', "");
+    typed.as_ref().zip(logged.as_ref()).is_some_and(|(typed, logged)| !plain(logged).contains(&plain(typed)))
 }
 
 fn quote(sign: &Sign, regex: &Regex, text: &str) -> Option<String> {
@@ -316,6 +333,22 @@ mod tests {
         let account =
             Account::read("efficientnet-pytorch 0.7.1\ntorch==2.7.0\nI see no illegal memory access.", None);
         assert_eq!((account.pytorch, account.status), (Some((2, 7)), None));
+    }
+
+    #[test]
+    fn a_case_yields_to_the_text_unless_it_holds_a_failure_of_its_own() {
+        let read = |more: &str, text: &str| {
+            let logged = r#""pass":"fwd","api":"graph","cudnn":"9.1.0","gpu":"NVIDIA GeForce RTX 3090""#;
+            let json = format!(r#"{{"input":[1,1,4],"weight":[1,1,1],"report":{{{logged}{more}}}}}"#);
+            let account = Account::read(text, Some(&crate::case::testing::case(&json)));
+            (account.in_backward, account.api, account.cudnn)
+        };
+        let (graph, version) = (Some(Api::Graph), Some("9.1.0".to_string()));
+        let elsewhere = "V100\nFile \"a.py\", line 3, in backward\nRuntimeError: INTERNAL_ERROR";
+        assert_eq!(read("", "on my RTX3090"), (Some(false), graph, version.clone()));
+        assert_eq!(read(r#","calls":3"#, ""), (None, graph, version.clone()));
+        assert_eq!(read("", elsewhere), (Some(true), None, None));
+        assert_eq!(read(r#","status":"CUDNN_STATUS_BAD_PARAM""#, elsewhere), (Some(false), graph, version));
     }
 
     #[test]

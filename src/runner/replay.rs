@@ -50,12 +50,11 @@ impl Replay<'_, '_> {
 
     /// The reported interface first. PyTorch 1.x had only the legacy one.
     fn apis(&self, case: &Case) -> Vec<Api> {
-        let reported = case.report.as_ref().and_then(|report| report.api.as_ref()?.parse().ok());
         let by_version = self.account.pytorch.filter(|&(major, _)| major < 2).map(|_| Api::Legacy);
         let platform = dispatch::Platform::of(&self.runner.supervisor.crew.platform);
         let could_run =
             platform.is_none_or(|platform| dispatch::bypass_on(Api::Legacy, case, platform).is_none());
-        match reported.or(by_version).unwrap_or_default().max(self.runner.api) {
+        match self.account.api.or(by_version).unwrap_or_default().max(self.runner.api) {
             Api::Legacy if could_run => vec![Api::Legacy, Api::Graph],
             _ => vec![Api::Graph],
         }

@@ -144,6 +144,18 @@ fn a_traceback_without_shapes_counts_beside_a_case_file() {
 }
 
 #[test]
+fn a_failure_in_forward_is_not_the_one_in_backward_whatever_pass_was_captured() {
+    let report = r#""report":{"pass":"fwd","engine":"eng1","calls":3}}"#;
+    let captured = THIN.replace('}', &format!(",{report}"));
+    let verdict = |frame: &str| {
+        let traceback = format!("File \"t.py\", line 9, in {frame}\nRuntimeError: CUDA out of memory.");
+        let ran = run("replay --device cpu --json --memory 64KiB", &[&captured, &traceback]).exits(1);
+        ran.records("verdict").remove(0)["reproduced"].take()
+    };
+    assert_eq!(["forward", "backward"].map(verdict), ["yes", "differently"]);
+}
+
+#[test]
 fn a_failure_stands_when_the_time_runs_out_on_a_later_case() {
     let huge = r#"{"id":"huge","input":[64000,640,640,64],"weight":[64,640,3,3]}"#;
     let ran = run("replay --device cpu --json --time 2s", &[huge, SLOW]).exits(1);

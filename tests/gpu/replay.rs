@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::number;
+use crate::support::{number, run};
 use crate::{NEW, Witness, probe};
 
 fn verdict(name: &str, words: &str, more: &[&str], code: i32) -> Value {
@@ -37,6 +37,19 @@ fn memory_leads_only_without_a_sign_of_another_cause() {
         0,
     );
     assert_eq!((&poisoned["reproduced"], &poisoned["causes"][0]), (&json!("no"), &json!("engine")));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_healthy_capture_is_judged_by_the_traceback_beside_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let cases = folder.path().join("model.jsonl").display().to_string();
+    run(&format!("capture --cases {cases} -- python3 benches/snippet.py 28"), &[]).exits(0);
+    let traceback = "File \"train.py\", line 20, in backward\nRuntimeError: CUDNN_STATUS_INTERNAL_ERROR";
+    let verdict = verdict("replay-capture", "replay", &[&cases, traceback], 0);
+    assert_eq!(verdict["reproduced"], "under-pressure");
+    assert!(verdict["summary"].as_str().unwrap().contains("in dgrad"));
+    assert!(verdict["caveats"].to_string().contains("this GPU model and cuDNN"));
 }
 
 #[test]

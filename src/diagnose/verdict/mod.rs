@@ -9,7 +9,7 @@ use super::limits;
 use super::signs::{Account, SIGN};
 use crate::case::Case;
 use crate::journal::{
-    Api, BYPASSED, Cause, Check, Class, DeviceKind, Fix, Outcome, Ran, Reproduced, Verdict,
+    Api, BYPASSED, Cause, Check, Class, DeviceKind, Fix, Outcome, Platform, Ran, Reproduced, Verdict,
 };
 use crate::text::{bytes, counted};
 use crate::words;
@@ -224,24 +224,35 @@ fn summary(runs: &Runs, account: &Account) -> String {
     text
 }
 
+fn limit_of_a_pass(platform: &Platform, account: &Account) -> String {
+    let (gpu, cudnn) = (&platform.device.name, platform.cudnn.as_ref().map_or("", |cudnn| &cudnn.version));
+    if account.gpu.as_ref() == Some(gpu) && account.cudnn.as_deref() == Some(cudnn) {
+        return "The report has this GPU model and cuDNN, but a layer that passes by itself may still fail \
+                inside its program."
+            .into();
+    }
+    let software =
+        account.cudnn.as_ref().map(|version| format!("cuDNN {version}")).or(account.old_software());
+    let theirs = match (&account.gpu, software) {
+        (None, None) => "The report names neither".into(),
+        (gpu, software) => format!(
+            "The report has {} and {}",
+            gpu.as_deref().unwrap_or("an unnamed GPU"),
+            software.as_deref().unwrap_or("an unnamed cuDNN")
+        ),
+    };
+    format!(
+        "A pass on {gpu} with cuDNN {cudnn} does not clear another GPU or cuDNN, which has other engines. {theirs}."
+    )
+}
+
 fn caveats(runs: &Runs, account: &Account) -> Vec<String> {
     let mut caveats = runs.skipped.clone();
     let platform = &runs.platform;
     if platform.device.kind == DeviceKind::Cpu {
         caveats.push("This ran on convprobe's CPU device, which says nothing about cuDNN.".into());
     } else if runs.failure().is_none() {
-        let cudnn = platform.cudnn.as_ref().map_or("", |cudnn| &cudnn.version);
-        let software =
-            account.cudnn.as_ref().map(|version| format!("cuDNN {version}")).or(account.old_software());
-        let theirs = match (&account.gpu, software) {
-            (None, None) => "The report names neither".into(),
-            (gpu, software) => format!(
-                "The report has {} and {}",
-                gpu.as_deref().unwrap_or("an unnamed GPU"),
-                software.as_deref().unwrap_or("an unnamed cuDNN")
-            ),
-        };
-        caveats.push(format!("A pass on {} with cuDNN {cudnn} does not clear another GPU or cuDNN, which has other engines. {theirs}.", platform.device.name));
+        caveats.push(limit_of_a_pass(platform, account));
     }
     if let Some(memory) = runs.original.as_ref().and_then(Ran::failure).and_then(|trial| trial.limits.memory)
     {

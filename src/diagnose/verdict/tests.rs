@@ -5,7 +5,7 @@ use crate::case::Pass;
 use crate::case::axis::Limits;
 use crate::case::testing::case;
 use crate::diagnose::remedies;
-use crate::journal::{Attempt, Platform, Point, Step, Trial};
+use crate::journal::{Attempt, Point, Step, Trial};
 
 const LAYER: &str = r#"{"input":[28,64,10,10],"weight":[64,64,1,1],"benchmark":true}"#;
 const INTERNAL: &str = "CUDNN_STATUS_INTERNAL_ERROR";
@@ -97,6 +97,39 @@ fn a_pass_here_names_what_differs_and_verifies_nothing() {
             && verdict.caveats[0].contains("RTX 3090 and PyTorch 1.9")
     );
     assert!(!verdict.fixes.is_empty() && verdict.fixes.iter().all(|fix| !fix.verified));
+}
+
+/// `LAYER` as `capture` writes it when none of its calls failed.
+fn captured(gpu: &str) -> String {
+    let report = r#""pass":"fwd","engine":"eng1","api":"graph","cudnn":"9.19.0","calls":3"#;
+    LAYER.replace('}', &format!(r#","report":{{{report},"gpu":"{gpu}"}}}}"#))
+}
+
+#[test]
+fn the_traceback_and_not_a_healthy_capture_says_which_side_failed() {
+    let reproduced = |pass, text| judged(&healthy(&captured("H100"), pass), text).reproduced;
+    assert_eq!(reproduced(Pass::Dgrad, BACKWARD), Reproduced::UnderPressure);
+    assert_eq!(reproduced(Pass::Fwd, BACKWARD), Reproduced::No);
+    assert_eq!(reproduced(Pass::Dgrad, INTERNAL), Reproduced::UnderPressure);
+}
+
+#[test]
+fn a_capture_made_elsewhere_is_not_the_reporters_machine() {
+    let verdict =
+        judged(&healthy(&captured("H100"), Pass::Fwd), &format!("RTX 3090, cuDNN 8.2.0\n{BACKWARD}"));
+    assert!(
+        verdict.caveats[0].ends_with("The report has RTX 3090 and cuDNN 8.2.0."),
+        "{:?}",
+        verdict.caveats
+    );
+    assert!(verdict.fixes.iter().any(|fix| fix.text.starts_with("upgrade")));
+}
+
+#[test]
+fn a_pass_on_the_reporters_own_gpu_does_not_blame_another() {
+    let caveat = |gpu| judged(&healthy(&captured(gpu), Pass::Fwd), BACKWARD).caveats.remove(0);
+    assert!(caveat("H100").starts_with("The report has this GPU model and cuDNN"));
+    assert!(caveat("H100 NVL").ends_with("The report has H100 NVL and cuDNN 9.19.0."));
 }
 
 fn with_remedies(mut runs: Runs, cures: impl Fn(&Case) -> bool) -> Runs {

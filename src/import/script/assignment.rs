@@ -96,7 +96,7 @@ impl Machine {
             "deterministic" => self.flags.deterministic = flag,
             "allow_tf32" => self.flags.allow_tf32 = flag,
             "enabled" if flag == Some(false) => {
-                self.note("the text also turns cuDNN off; its cases are run with it")
+                self.note("the text also turns cuDNN off; its cases run on cuDNN all the same")
             }
             _ => {}
         }
