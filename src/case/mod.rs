@@ -102,6 +102,13 @@ pub struct Report {
     pub calls: Option<u64>,
 }
 
+impl Report {
+    /// A log names a pass and an engine for a call that worked, too.
+    pub(crate) fn is_of_a_healthy_call(&self) -> bool {
+        self.status.is_none() && (self.engine.is_some() || self.calls.is_some())
+    }
+}
+
 /// Sizes are in PyTorch's logical order whatever the layout. Methods that compute sizes rely on
 /// `validate` having passed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -83,8 +83,13 @@ impl Replay {
             all.push(replay::Replay { runner, account, save_errata: &save_errata }.as_given(case, *limits)?);
             Ok(())
         });
-        let failing: Vec<String> =
-            all.iter().filter(|runs| runs.failure().is_some()).map(|runs| runs.case.id.clone()).collect();
+        let mut failed: Vec<_> = all
+            .iter()
+            .zip(&accounts)
+            .filter_map(|(runs, account)| Some((runs, runs.failure()?, account)))
+            .collect();
+        failed.sort_by_key(|(_, failure, account)| !account.could_mean(&failure.attempt));
+        let failing: Vec<String> = failed.iter().map(|(runs, ..)| runs.case.id.clone()).collect();
         // A failure that was seen stands, even if the time ran out afterwards.
         if failing.is_empty() {
             std::mem::replace(&mut finished, Ok(()))?;

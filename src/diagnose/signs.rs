@@ -50,8 +50,10 @@ static SIGNS: LazyLock<Vec<(Sign, Regex)>> = LazyLock::new(|| {
 pub struct Account {
     /// Each with the words that show it.
     pub signs: Vec<(&'static Sign, String)>,
-    /// The first cuDNN status, or else the first CUDA error.
+    /// The case's own, or else `typed_status`.
     pub status: Option<String>,
+    /// The text's first cuDNN status, or else its first CUDA error.
+    typed_status: Option<String>,
     pub in_backward: Option<bool>,
     pub api: Option<Api>,
     pub pytorch: Option<(u32, u32)>,
@@ -65,29 +67,29 @@ impl Account {
     /// A case's own `report` and `reported` count as part of the text.
     pub fn read(text: &str, case: Option<&Case>) -> Account {
         let mut report = case.and_then(|case| case.report.clone()).unwrap_or_default();
-        let remarks = [case.and_then(|case| case.reported.as_deref()), report.status.as_deref(), Some(text)];
-        let text = facts::without_plan_warnings(&Vec::from_iter(remarks.into_iter().flatten()).join("\n"));
-        let (Report { cudnn, gpu, .. }, by_frames) = (facts::environment(&text), in_backward(&text));
-        // With no failure of its own, a case may come from a log of healthy calls, made on any machine.
-        if report.status.is_none() {
-            if by_frames.is_some() || report.engine.is_some() || report.calls.is_some() {
-                report.pass = None;
-            }
-            if contradicts(&gpu, &report.gpu) || contradicts(&cudnn, &report.cudnn) {
-                (report.api, report.cudnn, report.gpu) = (None, None, None);
+        let reported = case.and_then(|case| case.reported.as_deref()).unwrap_or_default();
+        let typed = facts::without_warnings(&format!("{reported}\n{text}"));
+        let text = format!("{typed}\n{}", report.status.as_deref().unwrap_or_default());
+        let (said, pytorch) = (facts::environment(&text), pytorch_version(&text));
+        if report.is_of_a_healthy_call() {
+            report.pass = None;
+            if is_from_another_machine(&report, &said, pytorch) {
+                report = Report::default();
             }
         }
+        let typed_status = status(&typed);
         let mut account = Account {
             signs: SIGNS
                 .iter()
                 .filter_map(|(sign, regex)| Some((sign, quote(sign, regex, &text)?)))
                 .collect(),
-            status: report.status.or_else(|| status(&text)),
-            in_backward: report.pass.map(|pass| pass != Pass::Fwd).or(by_frames),
+            status: report.status.or(typed_status.clone()),
+            typed_status,
+            in_backward: in_backward(&text).or(report.pass.map(|pass| pass != Pass::Fwd)),
             api: report.api.and_then(|api| api.parse().ok()),
-            pytorch: pytorch_version(&text),
-            cudnn: report.cudnn.or(cudnn),
-            gpu: report.gpu.or(gpu),
+            pytorch,
+            cudnn: report.cudnn.or(said.cudnn),
+            gpu: report.gpu.or(said.gpu),
             suite: suite(&text),
         };
         if account.shows("benchmark-only") || !account.names_a_failure() {
@@ -128,9 +130,13 @@ impl Account {
                 .message
                 .as_ref()
                 .is_some_and(|text| NO_ENGINE.iter().any(|words| text.contains(words)));
-        let same_error = match &self.status {
+        let is_ours =
+            |theirs: &String| !ours.is_empty() && (ours.starts_with(theirs) || theirs.starts_with(ours));
+        // A log holds cuDNN's error, and the traceback what PyTorch made of it. Either will do.
+        let same_error = match &self.typed_status {
+            _ if self.status.as_ref().is_some_and(is_ours) => true,
             _ if self.shows("illegal-access") && attempt.outcome == Outcome::Fault => true,
-            Some(theirs) => !ours.is_empty() && (ours.starts_with(theirs) || theirs.starts_with(ours)),
+            Some(theirs) => is_ours(theirs),
             // PyTorch's search swallows a fault, and then finds no engine.
             None if self.says_no_engine() => found_none || attempt.outcome == Outcome::Fault,
             None => self.shows("out-of-memory") && attempt.outcome == Outcome::Oom,
@@ -158,10 +164,14 @@ impl Account {
     }
 }
 
-/// People shorten names, so `RTX3090` may well be a log's `NVIDIA GeForce RTX 3090`.
-fn contradicts(typed: &Option<String>, logged: &Option<String>) -> bool {
-    let plain = |name: &String| name.to_lowercase().replace(' ', "");
-    typed.as_ref().zip(logged.as_ref()).is_some_and(|(typed, logged)| !plain(logged).contains(&plain(typed)))
+/// Whether a log was made on another GPU or software than the text names.
+fn is_from_another_machine(log: &Report, said: &Report, pytorch: Option<(u32, u32)>) -> bool {
+    // `RTX3090` is a log's `NVIDIA GeForce RTX 3090`.
+    let model =
+        |name: &String| facts::environment(name).gpu.map(|model| model.to_lowercase().replace(' ', ""));
+    log.gpu.as_ref().zip(said.gpu.as_ref()).is_some_and(|(logged, said)| model(logged) != model(said))
+        || log.cudnn.as_ref().zip(said.cudnn.as_ref()).is_some_and(|(logged, said)| logged != said)
+        || (log.api.as_deref() == Some("graph") && pytorch.is_some_and(|(major, _)| major < 2))
 }
 
 fn quote(sign: &Sign, regex: &Regex, text: &str) -> Option<String> {
@@ -344,11 +354,35 @@ mod tests {
             (account.in_backward, account.api, account.cudnn)
         };
         let (graph, version) = (Some(Api::Graph), Some("9.1.0".to_string()));
-        let elsewhere = "V100\nFile \"a.py\", line 3, in backward\nRuntimeError: INTERNAL_ERROR";
-        assert_eq!(read("", "on my RTX3090"), (Some(false), graph, version.clone()));
-        assert_eq!(read(r#","calls":3"#, ""), (None, graph, version.clone()));
-        assert_eq!(read("", elsewhere), (Some(true), None, None));
-        assert_eq!(read(r#","status":"CUDNN_STATUS_BAD_PARAM""#, elsewhere), (Some(false), graph, version));
+        let (healthy, failed) = (r#","calls":3"#, r#","status":"CUDNN_STATUS_BAD_PARAM""#);
+        assert_eq!(read(healthy, "on my RTX3090"), (None, graph, version.clone()));
+        for elsewhere in ["V100", "RTX 3090 Ti", "cuDNN 8.2.0", "PyTorch 1.7.1"] {
+            assert_eq!(read(healthy, elsewhere).1, None, "{elsewhere}");
+            assert_eq!(read(failed, elsewhere), (Some(false), graph, version.clone()));
+        }
+    }
+
+    #[test]
+    fn a_gpu_is_not_one_whose_name_begins_alike() {
+        let named = |gpu: &str| Report { gpu: Some(gpu.into()), ..Report::default() };
+        let differs = |(logged, said)| is_from_another_machine(&named(logged), &named(said), None);
+        assert!(
+            [("NVIDIA H200", "NVIDIA H20"), ("NVIDIA GeForce RTX 3080 Ti", "RTX 3080")]
+                .into_iter()
+                .all(differs)
+        );
+        assert!(!differs(("NVIDIA A100-SXM4-40GB", "A100")));
+    }
+
+    #[test]
+    fn the_warnings_in_cudnns_log_are_no_evidence_but_its_errors_are() {
+        let log = "W! CuDNN (v91900 56) function cudnnGetConvolutionForwardAlgorithm_v7() called:\n\
+                   w!         Warning: CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH; Reason: arch\n\
+                   i!     Warning: CUDNN_STATUS_NOT_SUPPORTED; Reason: (CUDNN_STATUS_NOT_INITIALIZED == status)\n";
+        assert_eq!(ids(log), [""; 0]);
+        assert_eq!(Account::read(log, None).status, None);
+        let failed = Account::read(&format!("{log}e!         Error: CUDNN_STATUS_INTERNAL_ERROR"), None);
+        assert_eq!(failed.status.as_deref(), Some("CUDNN_STATUS_INTERNAL_ERROR"));
     }
 
     #[test]

@@ -31,9 +31,10 @@ pub fn statuses(dense: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// PyTorch 2.3 warns of each plan that it passes over, and then goes on.
-pub fn without_plan_warnings(text: &str) -> String {
-    Vec::from_iter(text.lines().filter(|line| !line.contains("Plan failed with a"))).join("\n")
+/// PyTorch 2.3 warns of each plan that it passes over, and cuDNN's log of each engine, and then they go on.
+pub fn without_warnings(text: &str) -> String {
+    let warning = pattern!(r"Plan failed with a|^\s*[IiWw]! ");
+    Vec::from_iter(text.lines().filter(|line| !warning.is_match(line))).join("\n")
 }
 
 /// The error of a text, if it names only one.

@@ -89,8 +89,17 @@ impl Found {
         }
         self.case = ours;
         self.open.retain(|key| other.open.contains(key));
-        if let Some(report) = &other.case.report {
-            complete(self.report(), report);
+        if let Some(mut theirs) = other.case.report.clone() {
+            let ours = self.report();
+            // Beside a status, the pass of a healthy call would read as the one that failed.
+            if ours.status.is_some() || theirs.status.is_some() {
+                for report in
+                    [&mut *ours, &mut theirs].into_iter().filter(|report| report.is_of_a_healthy_call())
+                {
+                    (report.pass, report.engine) = (None, None);
+                }
+            }
+            complete(ours, &theirs);
         }
         true
     }

@@ -56,6 +56,20 @@ fn three_logs_of_one_model_agree() {
 }
 
 #[test]
+fn a_healthy_logs_pass_does_not_join_the_status_of_a_script() {
+    let script = "import torch\nx = torch.randn(4, 6, 20, 24, dtype=torch.half)\n\
+                  torch.nn.Conv2d(6, 16, (3, 5), (2, 1), (1, 2), groups=2).half()(x)\n\
+                  RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR\n";
+    for log in ["logs/api-legacy.log.gz", "logs/frontend.log"] {
+        let mut cases = cases(&format!("{script}\n{}", fixture(log)));
+        assert_eq!(cases.len(), logged_model().len(), "{log}");
+        let report = cases.remove(0).report.unwrap();
+        assert!(report.status.is_some() && report.api.is_some(), "{report:?}");
+        assert_eq!((report.pass, report.engine), (None, None));
+    }
+}
+
+#[test]
 fn a_plan_that_hides_its_graph_is_read_from_the_engines_own_record() {
     let log = fixture("logs/api-graph.log.gz");
     let hidden = cases(&log.replace("CUDNN_BACKEND_OPERATION_CONVOLUTION_", "HIDDEN_"));

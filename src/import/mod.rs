@@ -107,7 +107,7 @@ fn read_paste(text: &str, findings: &mut Findings) -> String {
             findings.note(format!("scripts were followed in the first {MAX_SCRIPTS} ranks only"));
         }
         // A log has many convolutions, and knows for itself which of them failed.
-        let failure = facts::failure(&paste::without_whitespace(&facts::without_plan_warnings(stream)));
+        let failure = facts::failure(&paste::without_whitespace(&facts::without_warnings(stream)));
         findings.report_since(first, &failure);
         api_log::read(stream, &dense, findings);
         frontend_log::read(&dense, findings);

@@ -148,11 +148,32 @@ fn a_failure_in_forward_is_not_the_one_in_backward_whatever_pass_was_captured() 
     let report = r#""report":{"pass":"fwd","engine":"eng1","calls":3}}"#;
     let captured = THIN.replace('}', &format!(",{report}"));
     let verdict = |frame: &str| {
-        let traceback = format!("File \"t.py\", line 9, in {frame}\nRuntimeError: CUDA out of memory.");
-        let ran = run("replay --device cpu --json --memory 64KiB", &[&captured, &traceback]).exits(1);
+        let ran =
+            run("replay --device cpu --json --memory 64KiB", &[&captured, &out_of_memory_in(frame)]).exits(1);
         ran.records("verdict").remove(0)["reproduced"].take()
     };
     assert_eq!(["forward", "backward"].map(verdict), ["yes", "differently"]);
+}
+
+fn out_of_memory_in(frame: &str) -> String {
+    format!("File \"t.py\", line 9, in {frame}\nRuntimeError: CUDA out of memory.")
+}
+
+#[test]
+fn the_tracebacks_error_counts_beside_another_that_the_capture_holds() {
+    let captured =
+        THIN.replace('}', r#","report":{"status":"CUDNN_STATUS_EXECUTION_FAILED","pass":"dgrad"}}"#);
+    let ran = run("replay --device cpu --json --memory 64KiB", &[&captured, &out_of_memory_in("forward")]);
+    assert_eq!(ran.exits(1).records("verdict")[0]["reproduced"], "yes");
+}
+
+#[test]
+fn of_several_that_fail_the_verdict_is_on_the_one_that_fails_as_reported() {
+    let backward = THIN.replace(r#""thin""#, r#""backward","passes":["dgrad"]"#);
+    let ran =
+        run("replay --device cpu --json --memory 64KiB", &[THIN, &backward, &out_of_memory_in("backward")]);
+    let verdict = ran.exits(1).records("verdict").remove(0);
+    assert_eq!([&verdict["case"]["id"], &verdict["reproduced"]], ["backward", "yes"]);
 }
 
 #[test]

@@ -54,6 +54,19 @@ fn a_healthy_capture_is_judged_by_the_traceback_beside_it() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_capture_that_died_is_reproduced() {
+    let folder = tempfile::tempdir().unwrap();
+    let cases = folder.path().join("model.jsonl").display().to_string();
+    let said =
+        run(&format!("capture --cases {cases} -- python3 tests/gpu/guilty_layer.py"), &[]).exits(1).stderr;
+    let (traceback, _) = said.split_once("convprobe: the program").unwrap();
+    let verdict = verdict("replay-died", "replay", &[&cases, traceback], 1);
+    assert_eq!((&verdict["reproduced"], &verdict["causes"][0]), (&json!("yes"), &json!("engine")));
+    assert_eq!(verdict["case"]["input"], json!([8, 32, 7, 385]));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_offered_errata_file_cures_pytorch() {
     let mut witness = Witness::start(&["works"]);
     let verdict =
