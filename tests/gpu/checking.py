@@ -21,7 +21,7 @@ def check(function):
     return function
 
 
-def execute(command, exits=0, env=None):
+def execute(command, exits=0, env=None, timeout=120):
     """Runs a shell line in the current folder, with `convprobe` on the path. `exits=None` allows any code."""
     ran = subprocess.run(
         command,
@@ -29,7 +29,7 @@ def execute(command, exits=0, env=None):
         shell=True,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=timeout,
         env=os.environ | (env or {}),
     )
     if shows_output:

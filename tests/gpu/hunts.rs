@@ -1,14 +1,20 @@
 //! Hunts find defects unaided, shrinking leaves nothing to remove, and exported repros stand alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 use std::{env, fs, thread};
 
 use serde_json::Value;
 
 use crate::harness::{CUDNN_9_14, CUDNN_9_19, TestedCudnn};
 use crate::support::{RunOutput, assert_contains, run, string};
+
+const MIN_KINDS: usize = 12;
+
+/// Repros are built side by side, but run one at a time, since many fault on purpose.
+static GPU: Mutex<()> = Mutex::new(());
 
 /// The last finding of each kind, which replaces the earlier ones.
 fn findings(output: &RunOutput) -> Vec<Value> {
@@ -40,7 +46,10 @@ fn run_cpp_repro(environment: &Value, finding: &Value, case: &Value) -> i32 {
     let cudnn_folder = Path::new(string(&cudnn["path"])).parent().unwrap();
     let inherited = env::var("LD_LIBRARY_PATH").unwrap_or_default();
     let library_path = format!("{}:{inherited}", cudnn_folder.display());
+
+    let turn = GPU.lock().unwrap();
     let output = RunOutput::of(Command::new(program).env("LD_LIBRARY_PATH", library_path));
+    drop(turn);
 
     assert_contains(&output.stdout, &[&format!("cuDNN {},", cudnn["number"])]);
     output.code
@@ -64,6 +73,12 @@ fn assert_repros_stand_alone(output: &RunOutput, findings: &[Value]) {
     });
 }
 
+/// Coarser than a finding's kind, which also tells NaN from other wrong values, and one fault from another.
+fn pass_engine_and_outcome(finding: &Value) -> (Vec<&str>, &str) {
+    let pass_and_engine = string(&finding["kind"]).split(' ').take(2).collect();
+    (pass_and_engine, string(&finding["outcome"]))
+}
+
 fn hunt(seed: u64) {
     let words = format!("hunt --time 120s --seed {seed}");
     let output = CUDNN_9_19.run(&format!("hunt-{seed}"), &words, &[]).exits(1);
@@ -72,27 +87,30 @@ fn hunt(seed: u64) {
     let coverage = output.records("coverage").pop().unwrap();
     println!("{} cases, {} configurations, {} kinds", coverage["cases"], coverage["checked"], findings.len());
 
-    assert!(findings.len() >= 4);
-    assert!(findings.iter().any(|finding| finding["outcome"] == "wrong"));
+    let distinct = BTreeSet::from_iter(findings.iter().map(pass_engine_and_outcome));
+    println!("{} differ in pass, engine or outcome", distinct.len());
+
     assert_repros_stand_alone(&output, &findings);
+    assert!(findings.iter().any(|finding| finding["outcome"] == "wrong"));
+    assert!(distinct.len() >= MIN_KINDS);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_first_hunt_finds_four_kinds() {
-    hunt(1);
+fn the_first_hunt_finds_twelve_kinds() {
+    hunt(101);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_second_hunt_finds_four_kinds() {
-    hunt(2);
+fn the_second_hunt_finds_twelve_kinds() {
+    hunt(102);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_third_hunt_finds_four_kinds() {
-    hunt(3);
+fn the_third_hunt_finds_twelve_kinds() {
+    hunt(103);
 }
 
 #[test]

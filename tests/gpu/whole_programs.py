@@ -100,7 +100,7 @@ for name, expected in PROGRAMS.items():
 def no_false_alarm():
     def train(first):
         training = f"{sys.executable} {HERE}/watched/timm_models.py {first} {TRAINING_PROCESSES}"
-        execute(f"convprobe watch --check all --out {first}.jsonl -- {training}")
+        execute(f"convprobe watch --check all --out {first}.jsonl -- {training}", timeout=300)
         return Journal(f"{first}.jsonl")
 
     with ThreadPoolExecutor(TRAINING_PROCESSES) as pool:
