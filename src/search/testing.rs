@@ -40,6 +40,7 @@ pub struct FakeProbe {
     pub flaky: Vec<u64>,
     pub landmarks: Vec<u64>,
     pub engine_changes_at: u64,
+    pub engine_changes_back_at: u64,
     pub lacks_workspace_from: u64,
     pub slow_from: u64,
     pub runs: Vec<Place>,
@@ -55,6 +56,7 @@ impl FakeProbe {
             flaky: Vec::new(),
             landmarks: Vec::new(),
             engine_changes_at: u64::MAX,
+            engine_changes_back_at: u64::MAX,
             lacks_workspace_from: u64::MAX,
             slow_from: u64::MAX,
             runs: Vec::new(),
@@ -70,7 +72,8 @@ impl FakeProbe {
         let mut signature = Signature::plain(key);
         signature.squeezed = x >= self.lacks_workspace_from;
         if signature.is_ok() {
-            let engine = if x < self.engine_changes_at { "eng0" } else { "eng1" };
+            let has_changed = (self.engine_changes_at..self.engine_changes_back_at).contains(&x);
+            let engine = if has_changed { "eng1" } else { "eng0" };
             signature.engines.insert(Pass::Fwd, engine.into());
         }
         signature

@@ -29,6 +29,8 @@ const PREDICTED_FACTOR: u64 = 2;
 const RUN_PARTS: u64 = 4;
 const RUN_PARTS_WITHOUT_PREDICTIONS: u64 = 16;
 const RUN_FACTOR: u64 = 4;
+/// A run stands for a place that is no further from it than one part in this many.
+const CLOSENESS: u64 = 16;
 
 /// This many runs on each side of a predicted stretch are looked at for its outcome.
 const NEARBY_RUNS: usize = 4;
@@ -48,19 +50,39 @@ pub fn sweep(line: &mut Line, predictions: &mut Predictions) -> Result<()> {
     let differ = |a: &Signature, b: &Signature| a.class != b.class || a.engines != b.engines;
     *predictions = predict_changes(line, to_predict, differ, MAX_PREDICTIONS)?;
 
+    // Runs near a memory edge are the slowest, so none is made that a run at the edge can stand for.
+    let sure_to_run = [landmarks.clone(), predicted_edges(predictions)].concat();
     let parts = if predictions.is_empty() { RUN_PARTS_WITHOUT_PREDICTIONS } else { RUN_PARTS };
-    let to_run = evenly_spaced(len, parts)
+    let (mut put_off, first): (Vec<u64>, Vec<u64>) = evenly_spaced(len, parts)
         .chain(powers_of(RUN_FACTOR, len))
-        .chain(landmarks)
-        .chain(first_place_of_each_engine(predictions));
-    visit_all(line, to_run)?;
+        .partition(|&place| sure_to_run.iter().any(|&other| is_close(place, other)));
+
+    visit_all(line, [first, landmarks, vec![0, len - 1]].concat())?;
+    refine(line, &OutcomeKey::clone)?;
+
+    put_off.retain(|&place| !line.samples.keys().any(|&run| is_close(place, run)));
+    put_off.extend(first_place_of_each_untried_engine(line, predictions));
+    visit_all(line, put_off)?;
 
     refine(line, &OutcomeKey::clone)?;
     visit_predicted_islands(line, predictions, &OutcomeKey::clone)
 }
 
-fn first_place_of_each_engine(predictions: &Predictions) -> Vec<u64> {
-    let mut seen = BTreeSet::new();
+fn is_close(place: u64, other: u64) -> bool {
+    place.abs_diff(other) <= place / CLOSENESS
+}
+
+/// The places from which another outcome is predicted.
+fn predicted_edges(predictions: &Predictions) -> Vec<u64> {
+    let neighbours = predictions.values().zip(predictions.iter().skip(1));
+    neighbours
+        .filter(|(before, (_, after))| before.class != after.class)
+        .map(|(_, (&place, _))| place)
+        .collect()
+}
+
+fn first_place_of_each_untried_engine(line: &Line, predictions: &Predictions) -> Vec<u64> {
+    let mut seen: BTreeSet<_> = line.samples.values().flat_map(|sample| &sample.signature.engines).collect();
     let mut places = Vec::new();
     for (&place, signature) in predictions {
         if signature.is_ok() && signature.engines.iter().any(|engine| !seen.contains(&engine)) {

@@ -44,6 +44,34 @@ fn an_engine_change_is_located_without_running_it() {
 }
 
 #[test]
+fn a_run_at_an_edge_stands_for_its_neighbours_and_its_engine() {
+    let mut probe = FakeProbe::new(|[x, _]| out_of_memory_from(x, [4125, 4135, 4138])).predicting(0);
+    probe.engine_changes_at = 3000;
+    swept(&mut probe, 8192);
+
+    let before_the_edge: Vec<_> = probe.runs.iter().filter(|[x, _]| (2048..4125).contains(x)).collect();
+    assert_eq!(before_the_edge, [&[4124, 0]]);
+}
+
+#[test]
+fn a_place_is_still_run_if_the_edge_beside_it_was_only_predicted() {
+    let mut probe = FakeProbe::new(|[x, _]| out_of_memory_from(x, [6000; 3])).predicting(1900);
+    swept(&mut probe, 8192);
+
+    assert!(probe.runs.iter().any(|&[x, _]| is_close(4095, x)), "{:?}", probe.runs);
+}
+
+#[test]
+fn an_engine_that_no_other_run_meets_gets_a_run() {
+    let mut probe = FakeProbe::new(|[x, _]| out_of_memory_from(x, [4125; 3])).predicting(0);
+    probe.engine_changes_at = 3000;
+    probe.engine_changes_back_at = 3500;
+    swept(&mut probe, 8192);
+
+    assert!(probe.runs.contains(&[3000, 0]), "{:?}", probe.runs);
+}
+
+#[test]
 fn a_predicted_island_between_passing_runs_is_run() {
     let truth = |[x, _]: [u64; 2]| if (2000..2100).contains(&x) { failure(Outcome::Oom) } else { ok() };
 
