@@ -160,10 +160,11 @@ impl WorkerPool {
         if self.is_fresh() {
             return Ok(());
         }
-        self.start_spares()?;
 
         if let Some(mut worker) = self.worker.take() {
             worker.dismiss();
+            self.start_spares()?;
+
             // Dropping it waits for its memory. A warm spare need not wait.
             if self.spares_are_warm {
                 self.dismissed = Some(worker);
@@ -206,14 +207,12 @@ impl WorkerPool {
             return Ok(());
         }
 
+        let Some(bytes) = limits.memory else {
+            self.memory_holder = None;
+            return Ok(());
+        };
         self.refresh()?;
-        match limits.memory {
-            Some(bytes) => stop::again_if_killed(|| self.hold_all_but(bytes)),
-            None => {
-                self.memory_holder = None;
-                Ok(())
-            }
-        }
+        stop::again_if_killed(|| self.hold_all_but(bytes))
     }
 
     fn hold_all_but(&mut self, bytes: u64) -> Result<()> {

@@ -105,6 +105,32 @@ fn a_sound_layer_gives_the_reported_error_on_a_nearly_full_card() {
 }
 
 #[test]
+fn a_fix_for_memory_is_checked_on_a_free_card_in_one_run() {
+    let replay = Lab::new(|_| Behaviour::Right).run("replay", &[LAYER, INTERNAL_ERROR]).exits(0);
+
+    let verdict = replay.last("verdict");
+    let more_memory = verified_fixes(verdict)[0];
+    assert!(more_memory["text"].as_str().unwrap().starts_with("free some memory"), "{verdict}");
+    assert_eq!(more_memory["time_ratio"], 1.0);
+    assert!(!verdict["caveats"].to_string().contains("not checked"), "{verdict}");
+
+    let checked = replay.all("point").into_iter().filter(|point| point["checked"] == true);
+    assert_eq!(checked.count(), 2, "as given, and on every engine");
+}
+
+#[test]
+fn a_change_whose_tensors_cannot_fit_is_not_run() {
+    let layer = r#"{"input":[8,1,1024,1024],"weight":[1,1,1,1],"passes":"fwd"}"#;
+    let lab = Lab::new(|_| Behaviour::Right);
+    let replay = lab.run("replay --memory 50MiB --no-check", &[layer]).exits(1);
+
+    let verdict = replay.last("verdict");
+    assert!(verdict["caveats"].to_string().contains("would not fit: benchmark on"), "{verdict}");
+    assert!(replay.all("trial").iter().all(|trial| trial["case"]["benchmark"] == false));
+    assert!(verdict["fixes"].to_string().contains("use a batch of 4"), "{verdict}");
+}
+
+#[test]
 fn a_failure_that_comes_and_goes_verifies_no_fix() {
     let has_failed = Cell::new(false);
     let lab = Lab::new(move |_| only_if(!has_failed.replace(true), Behaviour::Aborts));

@@ -26,6 +26,8 @@ use crate::runner::{Isolation, Runner};
 pub const FREE_MIB: [u64; 9] = [4, 14, 24, 34, 50, 80, 160, 400, 1000];
 /// Corrections to an estimate of the memory with which a fresh process passes, or fails.
 const CORRECTIONS_MIB: [u64; 4] = [0, 16, 64, 256];
+/// Other engines load other kernels, so a context may be this much smaller with a remedy.
+const KERNELS_MIB: u64 = 16;
 
 /// Runs the stages for one case.
 pub struct Stages<'a> {
@@ -165,14 +167,7 @@ impl Stages<'_> {
             let remedy = Remedy { name: "more memory".into(), text, price: Price::Setting, case: job.case };
             runs.tried.push(Tried::new(remedy, result));
         }
-        self.try_remedies(runs, failure)?;
-
-        // A card this full slows everything, which is not the remedy's cost.
-        for tried in runs.tried.iter_mut().filter(|tried| tried.ran.works()) {
-            let job = self.job(&tried.remedy.case, "on a free card", tried.ran.api(), Limits::default());
-            tried.time_ms = self.run(&job, Isolation::AnyWorker)?.point.time_ms;
-        }
-        Ok(())
+        self.try_remedies(runs, failure)
     }
 
     /// Goes on until the layer runs. Returns the first failure that is like the reported one.
@@ -250,12 +245,16 @@ impl Stages<'_> {
             runs.skipped.push("It passed when it was run again, so no fix could be verified.".into());
             return Ok(());
         }
+        let room = room_for_tensors(&job, &result);
         runs.original = Some(result);
+
+        let mut too_large = Vec::new();
 
         // No setting moves a pinned engine, and PyTorch's own choice has already passed.
         let tries_settings = job.engines == Engines::Torch;
         if tries_settings {
             match job.api {
+                Api::Legacy if bytes_held(&job.case) > room => too_large.push("the graph API".into()),
                 Api::Legacy => self.try_graph_api(runs, &job)?,
                 Api::Graph => self.try_errata(runs, &job)?,
             }
@@ -267,6 +266,10 @@ impl Stages<'_> {
                 if remedy.price == Price::Setting && !tries_settings {
                     continue;
                 }
+                if bytes_held(&remedy.case) > room {
+                    too_large.push(remedy.name);
+                    continue;
+                }
 
                 let changed = Job { case: remedy.case.clone(), ..job.clone() };
                 let result = self.run(&changed, Isolation::under(job.limits))?;
@@ -276,6 +279,11 @@ impl Stages<'_> {
                     break;
                 }
             }
+        }
+
+        if !too_large.is_empty() {
+            runs.skipped
+                .push(format!("Not tried, since the tensors alone would not fit: {}.", too_large.join(", ")));
         }
         Ok(())
     }
@@ -306,6 +314,19 @@ impl Stages<'_> {
         runs.tried.push(Tried { file: Some(file), errata: rules, ..Tried::new(remedy, result) });
         Ok(())
     }
+}
+
+/// The most that a layer's tensors could have had in this run.
+fn room_for_tensors(job: &Job, result: &PointWithTrials) -> u64 {
+    let Some(total) = job.limits.memory else { return u64::MAX };
+    let context = result.point.memory.unwrap_or_default().context;
+    total.saturating_sub(context.saturating_sub(KERNELS_MIB * MIB))
+}
+
+/// The tensors that PyTorch holds at the end of the last pass.
+fn bytes_held(case: &Case) -> u64 {
+    let cost = limits::cost(case);
+    cost.backward.unwrap_or(cost.forward).bytes
 }
 
 /// The total memory with which a fresh process would get as far as this run under `--free` did.

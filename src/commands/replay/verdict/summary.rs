@@ -8,7 +8,7 @@ use convprobe_model::text::units::{bytes, counted};
 use convprobe_model::torch::dispatch;
 
 use super::list::distinct;
-use crate::commands::replay::runs::Runs;
+use crate::commands::replay::runs::{Proof, Runs};
 use crate::commands::replay::signs::ReportFacts;
 use crate::render::words;
 
@@ -139,7 +139,7 @@ fn caveats_on_fixes(runs: &Runs) -> Vec<String> {
         ));
     }
 
-    if runs.tried.iter().any(|tried| tried.ran.works() && !tried.ran.point.checked) {
+    if runs.tried.iter().any(|tried| tried.ran.works() && tried.proof == Proof::Unchecked) {
         caveats.push("With the fixes it runs, but its values were not checked.".into());
     }
 
