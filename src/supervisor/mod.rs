@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use convprobe_model::attempt::{Attempt, MemoryUse, Outcome, PytorchUse, Step};
-use convprobe_model::case::{Case, Pass};
+use convprobe_model::case::{Case, Epilogue};
 use convprobe_model::engine::Api;
 use convprobe_model::engine::Engines;
 use convprobe_worker::protocol::{Job, JobDone, Position, Reply, Request};
@@ -125,10 +125,13 @@ impl Supervisor {
                 starting => observe(starting),
             })?;
 
+            let budget_left = budget.saturating_sub(clock.since(start));
+            let is_over = job.stops_at_budget && budget_left.is_zero();
             if done.needs_restart
+                && !is_over
                 && let Some(rest) = remainder(&job, &attempts)
             {
-                job = Job { budget: budget.saturating_sub(clock.since(start)), ..rest };
+                job = Job { budget: budget_left, ..rest };
             } else {
                 break done.memory;
             }
@@ -136,7 +139,7 @@ impl Supervisor {
 
         let was_declined = |attempt: &Attempt| attempt.outcome < Outcome::Ok && !attempt.killed;
         if job.engines.is_every() && attempts.iter().all(was_declined) {
-            observe(Progress::Finished(&no_engine_left(job.case.passes[0], &attempts)))?;
+            observe(Progress::Finished(&no_engine_left(&job.case, &attempts)))?;
         }
         Ok(memory)
     }
@@ -290,14 +293,21 @@ fn remainder(job: &Job, attempts: &[Attempt]) -> Option<Job> {
     Some(Job { done, excluded, prefetch: Vec::new(), ..job.clone() })
 }
 
-/// The error of a pass that every engine declined.
-fn no_engine_left(pass: Pass, attempts: &[Attempt]) -> Attempt {
+/// The end of a first pass that every engine declined.
+fn no_engine_left(case: &Case, attempts: &[Attempt]) -> Attempt {
     let for_lack_of_room = attempts.iter().find(|attempt| attempt.step == Some(Step::Workspace));
     let reason = for_lack_of_room.or(attempts.last());
+
+    // cuDNN offers fusion, scales and strides for some layers only, and frameworks do without for the rest.
+    let pass = case.passes[0];
+    let is_optional = case.is_strided() || case.epilogue(pass) != Epilogue::NONE;
+    let outcome =
+        if is_optional && for_lack_of_room.is_none() { Outcome::Unsupported } else { Outcome::Error };
+
     Attempt {
         status: reason.and_then(|attempt| attempt.status.clone()),
         step: reason.map_or(Some(Step::Plan), |attempt| attempt.step),
         message: Some("no engine could run this pass".into()),
-        ..Attempt::new(pass, Outcome::Error)
+        ..Attempt::new(pass, outcome)
     }
 }

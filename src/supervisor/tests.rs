@@ -1,5 +1,6 @@
 //! The supervisor against a scripted worker: a shell script that speaks the protocol.
 
+use convprobe_model::case::Pass;
 use convprobe_model::case::testing::case;
 use convprobe_worker::protocol::{Setup, Target};
 use serde_json::json;
@@ -86,6 +87,21 @@ fn a_worker_that_lost_its_context_is_not_heard_again() {
 fn a_pass_that_every_engine_declines_is_an_error() {
     let attempts = attempts("report unsupported", &job(Engines::All, "fwd"));
     assert_eq!(attempts.last().map(|last| (last.outcome, last.engine.clone())), Some((Outcome::Error, None)));
+}
+
+#[test]
+fn a_fused_graph_that_every_engine_declines_is_only_unsupported() {
+    let mut job = job(Engines::All, "fwd");
+    job.case.bias = true;
+
+    let attempts = attempts("report unsupported", &job);
+    assert!(attempts.iter().all(|attempt| attempt.outcome == Outcome::Unsupported), "{attempts:?}");
+}
+
+#[test]
+fn a_job_that_stops_at_its_budget_gets_no_new_worker_past_it() {
+    let job = Job { stops_at_budget: true, budget: Duration::ZERO, ..job(Engines::All, "fwd") };
+    assert_eq!(outcomes(&attempts("exit 3", &job)), [Outcome::Ok, Outcome::Fault]);
 }
 
 #[test]

@@ -7,23 +7,31 @@ Run it with the Python that has PyTorch 2.11, JAX and cuDNN 9.19.
 """
 
 import json
+import os
 import sys
+import sysconfig
 from collections import Counter
 from pathlib import Path
 
 from checking import HERE, Journal, check, execute, main
 
 FUSED = "--set bias=true --set residual=true --set activation=relu"
+CUDNN_FOLDER = Path(sysconfig.get_path("purelib"), "nvidia/cudnn/lib")
 
 
-def assert_no_alarm(words):
-    """Engines may decline, but some must run each pass that is asked for."""
-    execute(f"convprobe run {words} --engines all --cudnn {sys.prefix} --out journal.jsonl")
+def run_every_engine(words, exits):
+    """Engines may decline, but some must run each pass that is asked for. Returns the failing trials."""
+    execute(f"convprobe run {words} --engines all --cudnn {sys.prefix} --out journal.jsonl", exits)
     trials = Journal("journal.jsonl").all("trial")
 
     print(" ", dict(Counter(f"{trial['pass']} {trial['outcome']} {trial['check']}" for trial in trials)))
     assert all(trial["check"] != "none" for trial in trials if trial["outcome"] == "ok")
     assert {trial["pass"] for trial in trials if trial["outcome"] == "ok"} == {t["pass"] for t in trials}
+    return [trial for trial in trials if trial["outcome"] not in ("ok", "unsupported", "skipped")]
+
+
+def assert_no_alarm(words):
+    assert run_every_engine(words, exits=0) == []
 
 
 @check
@@ -69,7 +77,15 @@ def strided():
         cases.append(case)
 
     Path("cases.json").write_text(json.dumps(cases))
-    assert_no_alarm("cases.json")
+    failures = {(trial["operation"], trial["engine"]): trial for trial in run_every_engine("cases.json", 1)}
+
+    # These ignore strides. The exported program, which has a reference of its own, must agree.
+    assert set(failures) == {("fwd", "eng71"), ("dgrad", "eng78"), ("wgrad", "eng70")}, list(failures)
+    for trial in failures.values():
+        one = f"--id {trial['case']['id']} --pass {trial['pass']} --engines {trial['engine']}"
+        execute(f"convprobe export journal.jsonl {one} --as cpp --out repro.cpp")
+        execute("nvcc -O1 repro.cpp -lcudnn -lcuda -o repro")
+        execute("./repro", 1, env={"LD_LIBRARY_PATH": f"{CUDNN_FOLDER}:{os.environ.get('LD_LIBRARY_PATH', '')}"})
 
 
 def watched_fusions(framework, env=None):

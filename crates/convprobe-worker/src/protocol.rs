@@ -112,6 +112,8 @@ pub struct Job {
     pub compiled: Compiled,
     /// The time for each pass's settings under `Engines::Exhaustive`.
     pub budget: Duration,
+    /// Once a pass has used up the budget, leave out even the engines that the heuristics offer.
+    pub stops_at_budget: bool,
     /// One of thousands: its times do not matter, and its mappings are kept for the next.
     pub in_bulk: bool,
     /// Engines that an earlier worker has dealt with.
@@ -140,6 +142,7 @@ impl Job {
             guard: Guard::End,
             compiled: Compiled::Included,
             budget: DEFAULT_BUDGET,
+            stops_at_budget: false,
             in_bulk: false,
             done: Vec::new(),
             upcoming: Vec::new(),

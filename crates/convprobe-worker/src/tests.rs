@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use convprobe_device::cpu::Cpu;
 use convprobe_device::scripted::{Execution, ScriptedDevice};
@@ -101,6 +102,15 @@ fn change_fractions(cpu: &mut Cpu, at: &Buffers, change: impl Fn(u32) -> u32) ->
         }
     }
     Ok(())
+}
+
+#[test]
+fn a_job_that_stops_at_its_budget_runs_no_engine_past_it() {
+    let job = Job { budget: Duration::ZERO, ..forward(case(LAYER), Engines::All) };
+    assert_eq!(attempts(&mut healthy(), &job).len(), 3);
+
+    let job = Job { stops_at_budget: true, ..job };
+    assert_eq!(brief(&attempts(&mut healthy(), &job)), ["fwd eng1 ok"]);
 }
 
 #[test]

@@ -30,6 +30,17 @@ fn a_hunt_finds_confirms_and_shrinks_each_defect() {
 }
 
 #[test]
+fn the_journal_names_each_given_layer_that_fails() {
+    let sound = LAYER.replace("layer", "sound").replace("[6,", "[1,");
+    let other = LAYER.replace("layer", "other").replace("[6,", "[2,");
+    let hunt = Lab::new(two_defects).run("hunt --count 3 --no-shrink", &[LAYER, &sound, &other]).exits(1);
+
+    let mut ids: Vec<_> = hunt.all("trial").into_iter().map(|trial| trial["case"]["id"].clone()).collect();
+    ids.dedup();
+    assert_eq!(ids, ["layer", "other"]);
+}
+
+#[test]
 fn a_hunt_on_sound_engines_uses_its_time_and_finds_nothing() {
     let lab = Lab::new(|_| Behaviour::Right);
     let start = lab.machine.clock.now();

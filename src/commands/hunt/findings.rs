@@ -50,12 +50,13 @@ impl HuntFindings {
         self.counted.clear();
     }
 
-    /// Notes that the current case shows a kind.
-    pub fn count_case(&mut self, kind: &str) {
+    /// Notes that the current case shows a kind, and returns whether that is news.
+    pub fn count_case(&mut self, kind: &str) -> bool {
         let is_first_time = self.counted.insert(kind.into());
         if is_first_time && let Some(finding) = self.by_kind.get_mut(kind) {
             finding.count += 1;
         }
+        is_first_time
     }
 
     /// A kind is confirmed when it is first met, and again when PyTorch is more exposed to it.

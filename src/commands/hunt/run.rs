@@ -20,7 +20,7 @@ use super::options::HuntOptions;
 use crate::commands::shrink::finding;
 use crate::runner::Runner;
 use crate::runner::events::Event;
-use crate::search::hunt::{Hunter, is_giant};
+use crate::search::hunt::{Hunter, is_giant, is_small};
 
 /// Plans that compile at run time take a second each, so only two draws in seven have them.
 const COMPILING_PERIOD: u64 = 7;
@@ -35,8 +35,8 @@ const WORKER_LIFE: u64 = 500;
 const SHARE_FOR_GIANTS: f64 = 0.1;
 /// The share of the time that passes before shrinking starts.
 const SHARE_BEFORE_SHRINKING: f64 = 0.6;
-/// What `--engines exhaustive` spends on each pass, beyond the heuristics' offers.
-const EXHAUSTIVE_PASS: Duration = Duration::from_millis(300);
+/// What `--engines exhaustive` spends on each pass, and the most that a large random case's engines get.
+const PASS_BUDGET: Duration = Duration::from_millis(300);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 /// The CPU device's arithmetic is slow.
 const LARGEST_ON_THE_CPU: u64 = MIB / 4;
@@ -164,7 +164,8 @@ impl<'a> Hunt<'a> {
             guard: if self.hunter.round_of(draw.index).is_multiple_of(2) { Guard::End } else { Guard::Start },
             excluded: left_out.always,
             excluded_unless_chosen: left_out.unless_chosen,
-            budget: EXHAUSTIVE_PASS,
+            budget: PASS_BUDGET,
+            stops_at_budget: self.options.near.is_empty() && !is_small(&draw.case),
             compiled,
             upcoming: upcoming.map(Case::content).collect(),
             prefetch: self.queue.iter().take(PREFETCHED).map(|draw| draw.case.content()).collect(),
@@ -277,12 +278,18 @@ impl<'a> Hunt<'a> {
         let Some(kind) = symptom::kind(&job.case, attempt) else { return Ok(()) };
 
         self.hunter.leads.failed(&kind, &job.case);
-        self.findings.count_case(&kind);
-        if !self.findings.needs_confirming(&kind, attempt) {
+        let is_new_for_the_case = self.findings.count_case(&kind);
+        let needs_confirming = self.findings.needs_confirming(&kind, attempt);
+
+        // A finding keeps one case, but the user will want to know all of their own that fail.
+        let is_given = self.options.near.iter().any(|given| given.id == job.case.id);
+        if needs_confirming || (is_given && is_new_for_the_case) {
+            self.runner.events.record(Record::Trial(Box::new(self.runner.repro.trial(job, attempt))))?;
+        }
+        if !needs_confirming {
             return Ok(());
         }
 
-        self.runner.events.record(Record::Trial(Box::new(self.runner.repro.trial(job, attempt))))?;
         self.compiling.start_over();
         match finding::confirm(self.runner, job, attempt, &kind) {
             Ok(Some(confirmed)) => self.findings.add(self.runner, confirmed),

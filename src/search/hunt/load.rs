@@ -15,14 +15,16 @@ pub struct CaseLoad {
     pub values: u64,
     /// The products that the most naive engine or the reference visits.
     pub products: u128,
+    /// Many engines launch their kernels once for each group.
+    pub groups: u64,
 }
 
 impl CaseLoad {
     /// Room for one number near 2^16. Most defects show on cases this small, where every engine is quick.
-    pub const SMALL: CaseLoad = CaseLoad { values: 1 << 18, products: 1 << 23 };
-    const MEDIUM: CaseLoad = CaseLoad { values: 1 << 20, products: 1 << 26 };
+    pub const SMALL: CaseLoad = CaseLoad { values: 1 << 18, products: 1 << 23, groups: 72 };
+    const MEDIUM: CaseLoad = CaseLoad { values: 1 << 20, products: 1 << 26, groups: 1100 };
     /// Only a giant is drawn larger.
-    pub const ORDINARY: CaseLoad = CaseLoad { values: 1 << 23, products: 1 << 28 };
+    pub const ORDINARY: CaseLoad = CaseLoad { values: 1 << 23, products: 1 << 28, groups: u64::MAX };
 
     pub fn of(case: &Case) -> CaseLoad {
         let conv = Conv::new(case, Pass::Fwd);
@@ -30,7 +32,8 @@ impl CaseLoad {
 
         let forward_products = u128::from(y) * u128::from(w / conv.w[0]);
         let backward_products = u128::from(x) * u128::from(w / conv.x[1]);
-        CaseLoad { values: x.max(w).max(y), products: forward_products.max(backward_products) }
+        let products = forward_products.max(backward_products);
+        CaseLoad { values: x.max(w).max(y), products, groups: case.groups }
     }
 
     /// A hunt starts small, and stays small in most of its draws.
@@ -43,12 +46,16 @@ impl CaseLoad {
     }
 
     pub fn exceeds(self, limit: CaseLoad) -> bool {
-        self.values > limit.values || self.products > limit.products
+        self.values > limit.values || self.products > limit.products || self.groups > limit.groups
     }
 
     /// The least limit that allows both.
     pub fn or(self, other: CaseLoad) -> CaseLoad {
-        CaseLoad { values: self.values.max(other.values), products: self.products.max(other.products) }
+        CaseLoad {
+            values: self.values.max(other.values),
+            products: self.products.max(other.products),
+            groups: self.groups.max(other.groups),
+        }
     }
 }
 

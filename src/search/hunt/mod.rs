@@ -27,7 +27,7 @@ use random::chance;
 pub use draw::is_giant;
 pub use faults::KnownFaults;
 pub use leads::Leads;
-pub use load::SMALL_DRAWS;
+pub use load::{SMALL_DRAWS, is_small};
 pub use slow::SlowEngines;
 
 /// An engine's number, with the operation within which it has a meaning.

@@ -83,6 +83,7 @@ impl MutationRange {
             MutationRange::Realistic => CaseLoad::ORDINARY.or(CaseLoad {
                 values: load.values * REALISTIC_GROWTH,
                 products: load.products * u128::from(REALISTIC_GROWTH),
+                ..load
             }),
         }
     }

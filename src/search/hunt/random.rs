@@ -48,7 +48,7 @@ pub fn ordinary_value(rng: &mut Rng, param: Param) -> u64 {
         Param::Kernel(_) => pick(rng, &[1, 1, 1, 2, 3, 3, 3, 3, 4, 5, 7, 9]),
         Param::Stride(_) => pick(rng, &[1, 1, 1, 1, 1, 1, 2, 2, 2, 3, 4, 8, 16]),
         Param::Dilation(_) => pick(rng, &[1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 16]),
-        Param::Padding(_) => pick(rng, &[0, 0, 0, 0, 1, 1, 1, 2, 3, 4, 6]),
+        Param::Padding(_) => pick(rng, &[0, 0, 0, 0, 1, 1, 1, 2, 3, 4, 6, 8, 16]),
         Param::UnevenPadding(_) => u64::from(chance(rng, UNEVEN_PADDING_PERCENT)),
     }
 }

@@ -3,7 +3,6 @@
 use convprobe_model::case::param::Param;
 use convprobe_model::case::testing::case;
 
-use super::load::{SMALL_DRAWS, is_small};
 use super::random::generator;
 use super::*;
 
@@ -65,6 +64,7 @@ fn a_hunt_starts_small_and_grows() {
     let (first, later) = cases.split_at(SMALL_DRAWS as usize);
 
     assert!(first.iter().all(|case| is_small(case) && case.is_plain()));
+    assert!(first.iter().all(|case| case.groups < 100));
     assert!(!later.iter().all(is_small));
 }
 

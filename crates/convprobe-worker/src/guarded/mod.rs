@@ -6,7 +6,7 @@ mod memory;
 mod placement;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use convprobe_device::{Content, Failure, HandleKind, Span};
 use convprobe_model::attempt::{Attempt, Outcome, PytorchUse, Step};
@@ -82,9 +82,12 @@ impl GuardedPass<'_, '_> {
         }
 
         self.memory.allocate_tensors(self.context, self.pass, self.conv)?;
+        let mut running = Duration::ZERO;
         for offer in &offers {
-            self.run_and_report(offer);
-            if self.context.done.needs_restart {
+            running += self.run_and_report(offer);
+
+            let is_over = job.stops_at_budget && running >= job.budget;
+            if self.context.done.needs_restart || is_over {
                 return Ok(());
             }
         }
@@ -184,7 +187,8 @@ impl GuardedPass<'_, '_> {
         }
     }
 
-    fn run_and_report(&mut self, offer: &Offer) {
+    /// Returns how long the engine ran.
+    fn run_and_report(&mut self, offer: &Offer) -> Duration {
         let job = self.context.job;
         self.context.begin(self.pass, Some(&offer.tag));
         self.context.set_pytorch_use(self.pytorch_use(&offer.tag, Outcome::Fault));
@@ -201,11 +205,14 @@ impl GuardedPass<'_, '_> {
             attempt.notes.push(NO_GUARD_PAGES.into());
         }
         attempt.chosen = pytorch_use == PytorchUse::Default && job.engines.is_every() && !job.case.benchmark;
+
+        let time = Duration::from_secs_f64(attempt.time_ms.unwrap_or(0.0) / 1e3);
         self.context.report(attempt);
 
         if !self.context.done.needs_restart {
             self.context.device.forget(self.conv, Some(&offer.tag));
         }
+        time
     }
 
     fn build_and_run(&mut self, offer: &Offer) -> Attempt {
