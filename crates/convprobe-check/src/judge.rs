@@ -165,13 +165,18 @@ impl Differences {
 }
 
 fn describe(mismatch: &Mismatch) -> String {
-    let Mismatch { values, of, non_finite, first_index, expected, got, .. } = mismatch;
+    let Mismatch { values, of, non_finite, first_index, expected, got, max_error, .. } = mismatch;
 
     let mut text = format!("{values} of {of} values are wrong");
     if *non_finite > 0 {
         text += &format!(" ({non_finite} are NaN or infinite, as an unwritten value would be)");
     }
     text += &format!("; the first, at {first_index:?}, is {got} where {expected} was expected");
+
+    // An engine that rounds can make the first look harmless.
+    if got.parse().is_ok_and(|got: f64| *max_error > 2.0 * (got - expected).abs()) {
+        text += &format!(", and the largest error is {max_error:.3}");
+    }
     text
 }
 
@@ -235,6 +240,12 @@ mod tests {
             message,
             "1 of 10000 values are wrong; the first, at [0, 0, 2, 3], is -9 where -10 was expected"
         );
+    }
+
+    #[test]
+    fn a_first_difference_that_looks_like_rounding_does_not_hide_a_large_one() {
+        let message = judged(|offset| only_at(0, 0.01)(offset) + only_at(203, 50.0)(offset)).message.unwrap();
+        assert!(message.ends_with("and the largest error is 50.000"), "{message}");
     }
 
     #[test]
