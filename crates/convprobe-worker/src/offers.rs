@@ -69,7 +69,7 @@ pub fn selected(context: &mut JobContext, case: &Case, conv: &Conv) -> Result<Ve
     let mut offers = listed(context, case, conv)?;
     offers.retain(|offer| match &job.engines {
         Engines::Torch => context.policy.accepts(case, conv, offer),
-        Engines::All | Engines::Exhaustive => !is_excluded(job, conv, offer),
+        Engines::All | Engines::Exhaustive => true,
         Engines::Pinned(tag) => tag.selects(&offer.tag),
     });
 
@@ -78,6 +78,8 @@ pub fn selected(context: &mut JobContext, case: &Case, conv: &Conv) -> Result<Ve
     {
         offers.push(unlisted(context.device, conv, tag)?);
     }
+
+    offers.retain(|offer| !is_excluded(job, conv, offer));
     Ok(offers)
 }
 

@@ -32,8 +32,7 @@ impl EngineCosts {
     pub fn learn(&mut self, case: &Case, attempts: &[Attempt], timeout: Duration) {
         let mut times = Vec::new();
         for attempt in attempts.iter().filter(|attempt| has_executed(attempt) && !is_fused(case, attempt)) {
-            let Some(tag) = attempt.tag() else { continue };
-            let engine = (case.operation(attempt.pass), tag.index);
+            let Some(engine) = engine_of(case, attempt) else { continue };
 
             if costs_a_worker(attempt) {
                 self.faults.add(engine, case);
@@ -67,6 +66,10 @@ impl EngineCosts {
             faulty.into_iter().partition(|&engine| may_rank_higher(engine, findings));
         LeftOut { always: [slow, always].concat(), unless_chosen }
     }
+}
+
+pub fn engine_of(case: &Case, attempt: &Attempt) -> Option<EngineId> {
+    Some((case.operation(attempt.pass), attempt.tag()?.index))
 }
 
 /// Whether an attempt got as far as running its plan.

@@ -14,7 +14,7 @@ use convprobe_model::text::units::MIB;
 use convprobe_worker::protocol::{Compiled, Guard, Job};
 
 use super::compiling::CompileQueue;
-use super::engines::{EngineCosts, costs_a_worker, has_executed, is_fused};
+use super::engines::{EngineCosts, costs_a_worker, engine_of, has_executed, is_fused};
 use super::findings::HuntFindings;
 use super::options::HuntOptions;
 use crate::commands::shrink::finding;
@@ -202,14 +202,16 @@ impl<'a> Hunt<'a> {
         Ok(())
     }
 
-    /// The user's own cases run on every engine at once, and with each end guarded.
+    /// The user's own cases run on every engine at once, and those that survive run with the other end guarded.
     fn try_given_case(&mut self, draw: &Draw) -> Result<()> {
         let compiled = if self.options.compiles { Compiled::Included } else { Compiled::LeftOut };
         let job = self.job(draw, compiled);
         let checked_before = self.coverage.checked;
 
-        self.run_job(&job)?;
-        self.run_job(&Job { guard: job.guard.other(), ..job })?;
+        let attempts = self.run_job(&job)?;
+        let lost = attempts.iter().filter(|attempt| costs_a_worker(attempt));
+        let excluded = lost.filter_map(|attempt| engine_of(&job.case, attempt)).collect();
+        self.run_job(&Job { guard: job.guard.other(), excluded, ..job })?;
 
         if self.coverage.checked > checked_before {
             self.coverage.given += 1;
@@ -221,10 +223,10 @@ impl<'a> Hunt<'a> {
     fn try_compiled_engines(&mut self, draw: &Draw) -> Result<()> {
         let job = self.job(draw, Compiled::Alone);
         self.findings.begin_case();
-        self.run_job(&job)
+        self.run_job(&job).map(drop)
     }
 
-    fn run_job(&mut self, job: &Job) -> Result<()> {
+    fn run_job(&mut self, job: &Job) -> Result<Vec<Attempt>> {
         let clock = self.runner.clock();
         let start = clock.now();
         self.runner.supervisor.seconds.clear();
@@ -248,7 +250,7 @@ impl<'a> Hunt<'a> {
             let learnt = self.learn_failure(job, attempt);
             result = result.and(learnt);
         }
-        result
+        result.map(|()| attempts)
     }
 
     fn learn_engines(&mut self, case: &Case, attempts: &[Attempt]) {
