@@ -1,10 +1,9 @@
-"""Times the training steps of a torchvision model, for benches/watch.py. It prints one line of JSON.
+"""Trains a torchvision model for benches/watch.py, and answers each line of its input with one of JSON.
 
-python3 train_step.py MODEL [--largest-batch]
+A number asks for the times of so many steps, and `largest-batch` for that.
 """
 
 import json
-import statistics
 import sys
 import time
 
@@ -12,9 +11,6 @@ import torch
 import torchvision
 
 BATCH = 32
-WARM_UP_STEPS = 3
-MAX_STEPS = 40
-MAX_SECONDS = 2
 # What is left of the card for the search, so that it takes seconds.
 SEARCH_BYTES = 6 << 30
 
@@ -50,6 +46,10 @@ def fits(batch):
 
 
 def largest_batch():
+    # Taken before cuDNN's first call, so that whatever convprobe takes comes out of the rest.
+    free, _ = torch.cuda.mem_get_info()
+    _filler = torch.empty(free - SEARCH_BYTES, dtype=torch.uint8, device="cuda")
+
     fitting, failing = 1, 256
     while failing - fitting > 1:
         middle = (fitting + failing) // 2
@@ -57,20 +57,6 @@ def largest_batch():
     return fitting
 
 
-free, total = torch.cuda.mem_get_info()
-if "--largest-batch" in sys.argv:
-    # Taken before cuDNN's first call, so that whatever convprobe takes comes out of the rest.
-    filler = torch.empty(free - SEARCH_BYTES, dtype=torch.uint8, device="cuda")
-    print(json.dumps({"largest_batch": largest_batch()}))
-    sys.exit()
-
-first = step(BATCH)
-for _ in range(WARM_UP_STEPS):
-    step(BATCH)
-
-times = []
-while len(times) < MAX_STEPS and sum(times) < MAX_SECONDS:
-    times.append(step(BATCH))
-
-outside_pytorch = total - torch.cuda.mem_get_info()[0] - torch.cuda.memory_reserved()
-print(json.dumps({"first": first, "step": statistics.median(times), "outside_pytorch": outside_pytorch}))
+for request in map(str.strip, sys.stdin):
+    answer = largest_batch() if request == "largest-batch" else [step(BATCH) for _ in range(int(request))]
+    print(json.dumps(answer), flush=True)

@@ -35,7 +35,6 @@ def train_or_exit(name: str, batch: int) -> None:
     try:
         train(name, batch)
     except RuntimeError as error:
-        print(batch, error, file=sys.stderr)
         if any(words in str(error) for words in ("out of memory", "CUDNN_STATUS", "find an engine")):
             sys.exit(EXIT_OUT_OF_MEMORY)
         raise

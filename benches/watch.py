@@ -1,9 +1,10 @@
 """What `watch` costs a training step, and whether it moves the largest batch that fits.
 
-python3 benches/watch.py CONVPROBE
+python3 benches/watch.py CONVPROBE [steps] [check-all] [largest-batch]
 """
 
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -14,21 +15,67 @@ WAYS = {
     "watch": [sys.argv[1], "watch", "--"],
     "watch --check all": [sys.argv[1], "watch", "--check", "all", "--"],
 }
+MODELS = ["resnet50", "densenet161"]
+WARM_UP_STEPS = 3
+STEPS_PER_TURN = 5
 
 
-def measure(way, *arguments):
-    output = subprocess.run(WAYS[way] + STEP + list(arguments), check=True, capture_output=True, text=True)
-    return json.loads(output.stdout.splitlines()[0])
+class Trainer:
+    """A process that takes training steps when it is told to."""
+
+    def __init__(self, way, model):
+        self.way = way
+        self.process = subprocess.Popen(
+            [*WAYS[way], *STEP, model], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+        )
+        self.times = []
+
+    def ask(self, request):
+        print(request, file=self.process.stdin)
+        return json.loads(self.process.stdout.readline())
+
+    def end(self):
+        self.process.communicate()
+        assert self.process.returncode == 0
 
 
-for model in ["resnet50", "densenet161"]:
-    results = {way: measure(way, model) for way in WAYS}
-    plain = results["plain"]
+def compare(ways, model, turns):
+    """These steps wait for the CPU, whose speed drifts. So all processes live at once, and take turns."""
+    trainers = [Trainer(way, model) for way in ways]
+    for trainer in trainers:
+        trainer.ask("0")
 
-    for way, result in results.items():
-        step = f"step {1000 * result['step']:.1f} ms ({result['step'] / plain['step']:.2f} times)"
-        memory = (result["outside_pytorch"] - plain["outside_pytorch"]) / 2**20
-        print(f"{model}, {way}: {step}, first step {result['first']:.2f} s, {memory:+.0f} MiB", flush=True)
+    first_steps = {trainer.way: trainer.ask(1 + WARM_UP_STEPS)[0] for trainer in trainers}
+    for trainer in trainers * turns:
+        trainer.times += trainer.ask(STEPS_PER_TURN)
+    for trainer in trainers:
+        trainer.end()
 
-for way in ["plain", "watch"]:
-    print(f"resnet50, {way}: largest batch {measure(way, 'resnet50', '--largest-batch')['largest_batch']}")
+    def median_step(way):
+        return statistics.median(time for trainer in trainers if trainer.way == way for time in trainer.times)
+
+    for way, first in first_steps.items():
+        step = f"step {1000 * median_step(way):.1f} ms ({median_step(way) / median_step('plain'):.2f} times)"
+        print(f"{model}, {way}: {step}, first step {first:.2f} s", flush=True)
+
+
+def steps():
+    for model in MODELS:
+        compare(["plain", "watch"] * 2, model, turns=5)
+
+
+def check_all():
+    for model in MODELS:
+        compare(["plain", "watch --check all"], model, turns=1)
+
+
+def largest_batch():
+    for way in ["plain", "watch"]:
+        trainer = Trainer(way, "resnet50")
+        print(f"resnet50, {way}: largest batch {trainer.ask('largest-batch')}")
+        trainer.end()
+
+
+BENCHMARKS = {"steps": steps, "check-all": check_all, "largest-batch": largest_batch}
+for name in sys.argv[2:] or BENCHMARKS:
+    BENCHMARKS[name]()

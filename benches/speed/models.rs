@@ -43,6 +43,7 @@ fn bisect(model: &str, cudnn: &str) -> (u64, usize) {
 }
 
 /// Here convprobe only holds the rest of the card. It runs its program twice, and once is enough.
+/// It would take any message about a lack of memory for a failure, so the program prints none.
 fn halve(model: &str, cudnn: &str) -> u64 {
     let answer = tempfile::NamedTempFile::new().unwrap();
     let script = format!("[ -s $0 ] || python3 benches/training.py {model} halve >$0");

@@ -9,13 +9,10 @@ Run it with the Python that has PyTorch 2.11, JAX, timm and cuDNN 9.19.
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 from checking import CHECKS, HERE, Journal, check, execute, main, program, relative_error
-
-TRAINING_PROCESSES = 10
 
 
 @dataclass
@@ -98,18 +95,12 @@ for name, expected in PROGRAMS.items():
 
 @check
 def no_false_alarm():
-    def train(first):
-        training = f"{sys.executable} {HERE}/watched/timm_models.py {first} {TRAINING_PROCESSES}"
-        execute(f"convprobe watch --check all --out {first}.jsonl -- {training}", timeout=300)
-        return Journal(f"{first}.jsonl")
+    training = f"{sys.executable} {HERE}/watched/timm_models.py"
+    execute(f"convprobe watch --check all --out journal.jsonl -- {training}", timeout=300)
 
-    with ThreadPoolExecutor(TRAINING_PROCESSES) as pool:
-        journals = list(pool.map(train, range(TRAINING_PROCESSES)))
-
-    calls = [call for journal in journals for call in journal.all("call")]
-    print("plans:", dict(Counter((call["outcome"], call["check"]) for call in calls)))
-    for journal in journals:
-        assert journal.last("verdict")["causes"] == [], journal.all("verdict")
+    journal = Journal("journal.jsonl")
+    print("plans:", dict(Counter((call["outcome"], call["check"]) for call in journal.all("call"))))
+    assert journal.last("verdict")["causes"] == [], journal.all("verdict")
 
 
 @check

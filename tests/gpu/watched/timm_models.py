@@ -1,20 +1,24 @@
 """Trains timm models for two steps each, in f32, f16 and bf16, with benchmark off and then on.
 
-    python3 timm_models.py [FIRST STEP]
+    python3 timm_models.py [MODEL...]
 
-With two numbers it takes only every STEP-th model, so that several processes can share the list.
+With benchmark on, cuDNN compiles for seconds on each distinct layer. So the models are small, and each
+core trains its own.
 """
 
+import itertools
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import timm
 import torch
 
 MODELS = [
-    "resnet18", "resnext26ts", "regnety_002", "efficientnet_b0", "mobilenetv3_small_100",
-    "convnext_atto", "inception_v3", "vgg11", "dla34", "ghostnet_100",
-    "repvgg_a0", "mixnet_s", "xception41", "ese_vovnet19b_dw", "nf_resnet26",
-    "mobilevit_xxs", "vit_tiny_patch16_224", "poolformer_s12", "resnest14d", "inception_next_atto",
+    "lcnet_035", "inception_next_atto", "regnetx_002", "mobilenetv1_100", "test_efficientnet",
+    "starnet_s050", "darknet17", "repvgg_a0", "convnext_atto", "resnetblur18",
+    "poolformer_s12", "edgenext_xx_small", "resnet18", "pvt_v2_b0", "vgg11",
+    "mambaout_femto", "davit_tiny", "xcit_nano_12_p16_224", "convmixer_768_32", "vit_tiny_patch16_224",
 ]  # fmt: skip
 
 
@@ -34,18 +38,25 @@ def train(model, dtype, size):
     assert loss.isfinite()
 
 
-first, step = map(int, sys.argv[1:] or (0, 1))
-for number in range(first, len(MODELS), step):
+def train_both_ways(name, dtype):
+    number = MODELS.index(name)
     torch.manual_seed(number)
-    name = MODELS[number]
+    torch.set_num_threads(1)
+
     layout = torch.channels_last if number % 3 == 0 else torch.contiguous_format
     model = timm.create_model(name, num_classes=10).cuda().to(memory_format=layout)
 
     # PyTorch keeps a shape's plan whatever the flag says later, so the search gets another size.
-    for benchmark, size in ((False, 128), (True, 96)):
+    for benchmark, size in ((False, 96), (True, 64)):
         torch.backends.cudnn.benchmark = benchmark
         if hasattr(model, "set_input_size"):
             model.set_input_size(img_size=(size, size))
-        for dtype in (torch.float32, torch.float16, torch.bfloat16):
-            train(model, dtype, size)
-    print("trained", name, flush=True)
+        train(model, dtype, size)
+    print("trained", name, dtype, flush=True)
+
+
+if __name__ == "__main__":
+    jobs = itertools.product(sys.argv[1:] or MODELS, [torch.float32, torch.float16, torch.bfloat16])
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        for job in [pool.submit(train_both_ways, *job) for job in jobs]:
+            job.result()
