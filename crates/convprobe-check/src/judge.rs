@@ -11,8 +11,10 @@ pub const MAX_RELATIVE_RMS: f64 = 0.02;
 pub const HARMLESS_ERROR: f64 = 1.0 / 64.0;
 /// Rounding touches at least this share of the nonzero values.
 pub const MIN_SPREAD: f64 = 0.05;
-/// No error from rounding is more than this many times the RMS error.
+/// No error from rounding is more than this many times the RMS error, unless it is below `SMALL_PEAK`.
 pub const MAX_PEAK: f64 = 32.0;
+/// Below this share of the quantum, a value still rounds to the right one. Winograd's errors are that uneven.
+pub const SMALL_PEAK: f64 = 0.5;
 /// With fewer nonzero values than this share, a pass proves little.
 pub const MIN_NONZERO: f64 = 0.01;
 
@@ -111,7 +113,7 @@ impl Differences {
         let rms_error = ((self.squared_error - of_the_largest) / self.differing as f64).sqrt();
         let is_widespread = self.differing as f64 >= MIN_SPREAD * self.nonzero_expected as f64;
         let is_mostly_fractional = self.whole * 2 <= self.differing;
-        let is_even = self.max_error <= MAX_PEAK * rms_error;
+        let is_even = self.max_error <= MAX_PEAK * rms_error || self.max_error < SMALL_PEAK * quantum(conv);
         is_widespread && is_mostly_fractional && is_even
     }
 
@@ -231,6 +233,13 @@ mod tests {
             let attempt = judged(|offset| noise(offset, size));
             assert_eq!((attempt.outcome, attempt.check), (Outcome::Ok, Check::Bounded), "{size}");
         }
+    }
+
+    #[test]
+    fn uneven_noise_that_is_far_from_a_lost_product_is_bounded() {
+        // As from a 5x5 Winograd engine, whose largest error was 0.045.
+        let attempt = judged(|offset| noise(offset, 1e-3) + only_at(5, 0.045)(offset));
+        assert_eq!((attempt.outcome, attempt.check), (Outcome::Ok, Check::Bounded));
     }
 
     #[test]

@@ -267,7 +267,8 @@ struct Differences {
         if (differing == 0) return true;
         const bool spread = differing >= {{ convprobe_check::judge::MIN_SPREAD }} * nonzero, fractional = 2 * whole <= differing;
         const double others = squared_error - (is_scaled ? max_error * max_error : 0);
-        const bool even = max_error <= {{ convprobe_check::judge::MAX_PEAK }} * std::sqrt(others / differing);
+        const bool even = max_error <= {{ convprobe_check::judge::MAX_PEAK }} * std::sqrt(others / differing) ||
+                          max_error < {{ convprobe_check::judge::SMALL_PEAK }} * quantum;
         return non_finite == 0 && relative_rms() <= {{ convprobe_check::judge::MAX_RELATIVE_RMS }} &&
                (beyond_tolerance == 0 || max_error <= {{ convprobe_check::judge::HARMLESS_ERROR }} * quantum || (spread && fractional && even));
     }
