@@ -1,7 +1,7 @@
 //! The guest's choice of samples, and its judgement of them.
 
-use crate::interface::{DataType, Finding};
-use crate::judge::{Rounding, Sample, explain_non_finite, finite_overflow, judge};
+use crate::interface::{DataType, Direction, Finding};
+use crate::judge::{Rounding, Sample, explain_non_finite, finite_overflow, is_unmarked_winograd, judge};
 use crate::sampling::{MAX_EDGES, MAX_SPREAD, Selection};
 
 const F16_UNIT: f32 = 1.0 / 2048.0;
@@ -38,6 +38,18 @@ fn a_few_values_that_are_five_percent_off_are_wrong() {
     let judgement = judge(&spoiled, &Rounding::new(DataType::F16, false));
     assert_eq!(judgement.finding, Finding::Wrong);
     assert!((100..104).contains(&judgement.worst.unwrap().index));
+}
+
+#[test]
+fn a_large_channels_rounding_may_spill_into_zeros_on_the_unmarked_winograd_engine() {
+    // A depthwise layer on a 2x2 input: most taps meet only padding, and their true gradient is zero.
+    let mut spilled = samples(|_, value| value);
+    spilled[7] = Sample { index: 7, got: 2e-3, error: 2e-3, ..Sample::default() };
+
+    let on = |direction, tag| finding(&spilled, is_unmarked_winograd(direction, tag));
+    assert_eq!(on(Direction::WeightGradient, "eng17_k25=1"), Finding::Right);
+    assert_eq!(on(Direction::WeightGradient, "eng1_k25=1"), Finding::Wrong);
+    assert_eq!(on(Direction::Forward, "eng17"), Finding::Wrong);
 }
 
 #[test]

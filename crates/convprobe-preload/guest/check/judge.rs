@@ -1,6 +1,6 @@
 //! Tells a wrong value from rounding. `docs/check.md` derives the bound.
 
-use crate::interface::{DataType, Finding};
+use crate::interface::{DataType, Direction, Finding};
 
 /// One output value, as the `reference` kernel leaves it.
 #[repr(C)]
@@ -97,6 +97,11 @@ impl Rounding {
     fn one(&self, sample: &Sample, nearby: f64) -> f64 {
         self.unit * (f64::from(sample.expected.abs() + sample.root_square) + nearby) + self.floor(sample)
     }
+}
+
+/// Whether an engine rounds as widely as Winograd's method does, though cuDNN's notes do not say so.
+pub fn is_unmarked_winograd(direction: Direction, tag: &str) -> bool {
+    direction == Direction::WeightGradient && tag.split('_').next() == Some("eng17")
 }
 
 /// What the samples of a finite output say.

@@ -64,8 +64,9 @@ impl<'a> Check<'a> {
         };
 
         let narrowed = engine.converts_to_half && convolution.data_type == DataType::F32;
-        let rounding =
-            Rounding::new(if narrowed { DataType::F16 } else { convolution.data_type }, engine.rounds_widely);
+        let is_wide = engine.rounds_widely
+            || plan.tag().is_some_and(|tag| judge::is_unmarked_winograd(convolution.direction, tag));
+        let rounding = Rounding::new(if narrowed { DataType::F16 } else { convolution.data_type }, is_wide);
         let problem =
             Problem::new(convolution, arguments, &rounding).ok_or("its tensors are laid out unusually")?;
 
