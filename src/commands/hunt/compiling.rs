@@ -10,9 +10,9 @@ use convprobe_model::case::Case;
 use convprobe_model::journal::Draw;
 
 /// Compiling takes about as long as running this many small cases.
-const CASES_PER_COMPILATION: u64 = 30;
+const CASES_PER_COMPILATION: u64 = 60;
 /// With more waiting than this, the first is due whether it is ready or not.
-const MAX_WAITING: usize = 20;
+const MAX_WAITING: usize = 30;
 
 /// In the order in which their plans were started.
 #[derive(Default)]
