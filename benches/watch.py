@@ -34,9 +34,11 @@ class Trainer:
         print(request, file=self.process.stdin)
         return json.loads(self.process.stdout.readline())
 
-    def end(self):
-        self.process.communicate()
-        assert self.process.returncode == 0
+
+def end(trainers):
+    for trainer in trainers:
+        trainer.process.stdin.close()
+    assert all(trainer.process.wait() == 0 for trainer in trainers)
 
 
 def compare(ways, model, turns):
@@ -48,8 +50,6 @@ def compare(ways, model, turns):
     first_steps = {trainer.way: trainer.ask(1 + WARM_UP_STEPS)[0] for trainer in trainers}
     for trainer in trainers * turns:
         trainer.times += trainer.ask(STEPS_PER_TURN)
-    for trainer in trainers:
-        trainer.end()
 
     def median_step(way):
         return statistics.median(time for trainer in trainers if trainer.way == way for time in trainer.times)
@@ -57,6 +57,7 @@ def compare(ways, model, turns):
     for way, first in first_steps.items():
         step = f"step {1000 * median_step(way):.1f} ms ({median_step(way) / median_step('plain'):.2f} times)"
         print(f"{model}, {way}: {step}, first step {first:.2f} s", flush=True)
+    end(trainers)
 
 
 def steps():
@@ -73,7 +74,7 @@ def largest_batch():
     for way in ["plain", "watch"]:
         trainer = Trainer(way, "resnet50")
         print(f"resnet50, {way}: largest batch {trainer.ask('largest-batch')}")
-        trainer.end()
+        end([trainer])
 
 
 BENCHMARKS = {"steps": steps, "check-all": check_all, "largest-batch": largest_batch}
