@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from checking import HERE, Journal, check, execute, main
+from neighbours import strides_of_a_slice
 
 FUSED = "--set bias=true --set residual=true --set activation=relu"
 CUDNN_FOLDER = Path(sysconfig.get_path("purelib"), "nvidia/cudnn/lib")
@@ -54,15 +55,9 @@ def scaled():
     assert_no_alarm("smoke --set alpha=-0.5 --set beta=2")
 
 
-def strides_of_a_slice(dims, layout):
+def strides_with_gaps(dims, layout):
     """Those of a tensor with 8 more channels and 2 more values along the last axis."""
-    larger = [dims[0], dims[1] + 8, *dims[2:-1], dims[-1] + 2]
-    spatial = list(range(len(dims) - 1, 1, -1))
-
-    strides, step = [0] * len(dims), 1
-    for axis in [*spatial, 1, 0] if layout == "nchw" else [1, *spatial, 0]:
-        strides[axis], step = step, step * larger[axis]
-    return strides
+    return strides_of_a_slice(dims, layout, [0, 8] + [0] * (len(dims) - 3) + [2])
 
 
 @check
@@ -72,8 +67,8 @@ def strided():
     cases = []
     for record in (record for record in records if record["type"] == "explanation"):
         case = record["case"]
-        case["input_strides"] = strides_of_a_slice(case["input"], case["layout"])
-        case["output_strides"] = strides_of_a_slice(record["output"], case["layout"])
+        case["input_strides"] = strides_with_gaps(case["input"], case["layout"])
+        case["output_strides"] = strides_with_gaps(record["output"], case["layout"])
         cases.append(case)
 
     Path("cases.json").write_text(json.dumps(cases))
@@ -85,7 +80,9 @@ def strided():
         one = f"--id {trial['case']['id']} --pass {trial['pass']} --engines {trial['engine']}"
         execute(f"convprobe export journal.jsonl {one} --as cpp --out repro.cpp")
         execute("nvcc -O1 repro.cpp -lcudnn -lcuda -o repro")
-        execute("./repro", 1, env={"LD_LIBRARY_PATH": f"{CUDNN_FOLDER}:{os.environ.get('LD_LIBRARY_PATH', '')}"})
+        execute(
+            "./repro", 1, env={"LD_LIBRARY_PATH": f"{CUDNN_FOLDER}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+        )
 
 
 def watched_fusions(framework, env=None):

@@ -4,10 +4,15 @@
     python3 tests/gpu/known_edges.py [--convprobe BINARY] [CHECK...]
 
 Each rule's check runs random neighbours of the cases on which its defect was measured, and prints those
-that it got wrong. Run it with the Python that has PyTorch, torchvision and cuDNN 9.19.
+that it got wrong. A rule must not be judged by the cases that it was fitted to, so after changing one,
+choose other neighbours with CONVPROBE_NEIGHBOURS=ANY_WORD. The folder CONVPROBE_JOURNALS gets the
+cases with their outcomes, for tests/fixtures/known-edges/.
+
+Run it with the Python that has PyTorch, torchvision and cuDNN 9.19.
 """
 
 import json
+import os
 import random
 import sys
 import tomllib
@@ -15,92 +20,73 @@ from functools import partial
 from pathlib import Path
 
 from checking import CHECKS, HERE, Journal, check, execute, main
+from neighbours import neighbours
 
 KNOWN = tomllib.loads((HERE.parents[1] / "crates/convprobe-model/src/known.toml").read_text())["defect"]
 NEIGHBOURS = 50
 MIN_SHARE_RIGHT = 0.9
-
-# For each axis of `--set`, its name in a rule's conditions, and ordinary values.
-AXES = {
-    "batch": ("batch", [1, 2, 8, 33]),
-    "in-channels": ("in_channels", [1, 3, 4, 8, 16, 24, 64]),
-    "out-channels": ("out_channels", [1, 3, 4, 8, 16, 24, 64]),
-    "height": (None, [1, 7, 16, 33]),
-    "kernel": (None, [1, 2, 3, 5]),
-    "stride": ("stride", [1, 2, 3]),
-    "padding": ("padding", [0, 1, 2, 4]),
-    "dilation": ("dilation", [1, 2, 4]),
-    "alignment": ("alignment", [4, 8, 16, 512]),
-    "dtype": (None, ["f16", "bf16", "f32"]),
-    "layout": (None, ["nchw", "nhwc"]),
-}
+# No neighbour changes these.
+USUAL_KEYS = ["allow_tf32", "output_padding"]
 
 
-def beside_the_bounds(condition):
-    bounds = condition.values() if isinstance(condition, dict) else [condition]
-    return [value for bound in bounds for value in (bound - 1, bound, bound + 1, 2 * bound)]
+def records(command):
+    return [json.loads(line) for line in execute(command).stdout.splitlines()]
 
 
-def random_setting(defect, generator):
-    axis = generator.choice(list(AXES))
-    measure, values = AXES[axis]
-    if measure in defect["when"]:
-        values = values + beside_the_bounds(defect["when"][measure])
-    return f"--set {axis}={generator.choice(values)}"
-
-
-def explanations(arguments):
-    """There are none if the settings make no valid convolution."""
-    printed = execute(f"convprobe explain {arguments} --json", exits=None).stdout
-    return [record for record in map(json.loads, printed.splitlines()) if record["type"] == "explanation"]
-
-
-def neighbours(defect):
-    """Distinct cases, each with whether the rule claims it."""
-    generator = random.Random(defect["id"])
-    measured = [source.split(":")[1] for source in defect["sources"] if source.startswith("defects:")]
-
-    claims = {}
-    while len(claims) < NEIGHBOURS:
-        settings = " ".join(random_setting(defect, generator) for _ in range(generator.randint(1, 3)))
-        for explained in explanations(f"defects --id {generator.choice(measured)} {settings}"):
-            case = explained["case"] | {"id": "neighbour", "note": None}
-            claims[json.dumps(case)] = any(alike["id"] == defect["id"] for alike in explained["resembles"])
-    return [(json.loads(case), is_claimed) for case, is_claimed in claims.items()]
+def claims(cases):
+    """The ids of the defects that each case resembles, by the case's id."""
+    Path("cases.json").write_text(json.dumps(cases))
+    explained = [r for r in records("convprobe explain cases.json --json") if r["type"] == "explanation"]
+    return {record["id"]: {defect["id"] for defect in record["resembles"]} for record in explained}
 
 
 def failing_ids(defect, cases):
     """Of the cases on which one of the defect's engines fails, with either end of the buffers guarded."""
-    Path("cases.json").write_text(json.dumps(cases))
-    engines = {tuple(kind.split()[:2]) for kind in defect["kinds"]}
+    engines = dict.fromkeys(tuple(kind.removeprefix("fused-").split()[:2]) for kind in defect["kinds"])
 
     failing = set()
     for operation, engine in engines:
-        for guard in ["end", "start"]:
-            flags = f"--pass {operation} --engines {engine} --guard {guard} --no-measure --timeout 5s"
-            execute(f"convprobe run cases.json {flags} --cudnn {sys.prefix} --out run.jsonl", exits=None)
+        untested = [case for case in cases if case["id"] not in failing]
+        Path("cases.json").write_text(json.dumps(untested))
 
-            trials = Journal("run.jsonl").all("trial")
-            failing |= {t["case"]["id"] for t in trials if t["outcome"] in ("wrong", "fault", "error")}
-            Path("run.jsonl").unlink()
+        flags = f"--pass {operation} --engines {engine} --count {len(untested)} --no-shrink"
+        execute(f"convprobe hunt cases.json {flags} --cudnn {sys.prefix} --out {engine}.jsonl", exits=None)
+
+        journal = Journal(f"{engine}.jsonl")
+        assert journal.last("coverage")["cases"] == len(untested)
+        failing |= {trial["case"]["id"] for trial in journal.all("trial") if trial["outcome"] != "ok"}
     return failing
 
 
+def built_in_case(source):
+    suite, name = source.split(":")
+    return next(case for case in records(f"convprobe import {suite}") if case["id"] == name)
+
+
+def with_its_outcome(case, failing):
+    """As tests/fixtures/known-edges/ keeps it."""
+    unusual = {key: value for key, value in case.items() if value is not False and key not in USUAL_KEYS}
+    return unusual | {"note": "fails" if case["id"] in failing else "passes"}
+
+
 def predicts(defect):
-    drawn = neighbours(defect)
-    cases = [case | {"id": str(number)} for number, (case, _) in enumerate(drawn)]
+    measured = [built_in_case(source) for source in defect["sources"]]
+    generator = random.Random(defect["id"] + os.environ.get("CONVPROBE_NEIGHBOURS", ""))
+
+    cases = neighbours(measured, defect["when"], NEIGHBOURS, generator)
+    claimed = {name for name, defects in claims(cases).items() if defect["id"] in defects}
     failing = failing_ids(defect, cases)
 
-    right = 0
-    for case, (_, is_claimed) in zip(cases, drawn, strict=True):
-        if is_claimed == (case["id"] in failing):
-            right += 1
-        else:
-            print(
-                "  passes, but is claimed:" if is_claimed else "  fails, but is not claimed:",
-                json.dumps(case),
-            )
+    for case in cases:
+        if case["id"] in claimed ^ failing:
+            mistake = "passes, but is claimed" if case["id"] in claimed else "fails, but is not claimed"
+            print(f"  {mistake}: {json.dumps(case)}")
 
+    if folder := os.environ.get("CONVPROBE_JOURNALS"):
+        lines = [json.dumps(with_its_outcome(case, failing), separators=(",", ":")) + "\n" for case in cases]
+        Path(folder, f"{defect['id']}.jsonl").write_text("".join(lines))
+
+    right = len(cases) - len(claimed ^ failing)
     print(f"  {right} of {len(cases)} predicted; {len(failing)} fail")
     assert failing and right >= MIN_SHARE_RIGHT * len(cases)
 
@@ -111,9 +97,7 @@ for defect in KNOWN:
         CHECKS[defect["id"]] = partial(predicts, defect)
 
 
-@check
-def real_models_are_not_claimed():
-    """This one needs no GPU."""
+def layers_of_real_models():
     sys.path.insert(0, str(HERE.parents[1] / "python"))
     import torch
     from torchvision import models
@@ -123,14 +107,26 @@ def real_models_are_not_claimed():
     with torch.device("meta"):
         deeplab = models.segmentation.deeplabv3_resnet50(weights_backbone=None)
         networks = [models.resnet50(), models.densenet161(), deeplab]
-        cases = [
-            case for network in networks for case in convprobe.layers(network, torch.empty(2, 3, 520, 520))
-        ]
-    Path("cases.json").write_text(json.dumps(cases))
+        inputs = [torch.empty(2, 3, 224, 224), torch.empty(2, 3, 520, 520)]
+        return [case for network in networks for x in inputs for case in convprobe.layers(network, x)]
 
-    for dtype in ["f32", "f16", "bf16"]:
-        for layout in ["nchw", "nhwc"]:
-            execute(f"convprobe explain cases.json --set dtype={dtype} --set layout={layout} --fail-on known")
+
+@check
+def real_layers_are_claimed_only_if_they_fail():
+    layers = layers_of_real_models()
+    variants = [
+        {"dtype": dtype, "layout": layout} for dtype in ["f32", "f16", "bf16"] for layout in ["nchw", "nhwc"]
+    ]
+    cases = [layer | variant for layer in layers for variant in variants]
+    cases = [case | {"id": str(number)} for number, case in enumerate(cases)]
+    resembled = claims(cases)
+
+    for defect in KNOWN:
+        claimed = [case for case in cases if defect["id"] in resembled[case["id"]]]
+        if claimed:
+            failing = failing_ids(defect, claimed)
+            print(f"  {defect['id']} claims {len(claimed)} of {len(cases)}, and {len(failing)} of them fail")
+            assert not [case for case in claimed if case["id"] not in failing]
 
 
 if __name__ == "__main__":

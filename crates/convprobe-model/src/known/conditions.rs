@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::case::{Case, Conv, Dtype, Layout, Operand, Pass};
+use super::measure::Measure;
+use crate::case::{Case, Dtype, Layout};
 
 /// All that are given must hold.
 #[derive(Default, Deserialize)]
@@ -12,6 +13,10 @@ pub(super) struct Conditions {
     dtype: Option<Vec<Dtype>>,
     layout: Option<Layout>,
     allow_tf32: Option<bool>,
+    strided: Option<bool>,
+    /// A fused graph has engines of its own, so a defect is of fused passes or of the others.
+    #[serde(default)]
+    pub(super) fused: bool,
     #[serde(flatten)]
     measures: BTreeMap<Measure, Bounds>,
 }
@@ -21,7 +26,8 @@ impl Conditions {
     pub(super) fn met_by(&self, case: &Case) -> Option<Vec<String>> {
         let flags_match = self.dtype.as_ref().is_none_or(|dtypes| dtypes.contains(&case.dtype))
             && self.layout.is_none_or(|layout| layout == case.layout)
-            && self.allow_tf32.is_none_or(|allowed| allowed == case.allow_tf32);
+            && self.allow_tf32.is_none_or(|allowed| allowed == case.allow_tf32)
+            && self.strided.is_none_or(|strided| strided == case.is_strided());
         if !flags_match {
             return None;
         }
@@ -36,6 +42,9 @@ impl Conditions {
         if self.allow_tf32.is_some() {
             values.push(format!("allow_tf32 {}", case.allow_tf32));
         }
+        if self.strided.is_some() {
+            values.push(format!("strided {}", case.is_strided()));
+        }
 
         for (measure, bounds) in &self.measures {
             let value = measure.of(case);
@@ -48,87 +57,22 @@ impl Conditions {
     }
 }
 
-/// A number that can be taken from a case, as cuDNN sees it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Measure {
-    SpatialAxes,
-    Batch,
-    InChannels,
-    OutChannels,
-    Groups,
-    /// Input channels in a group: 1 for a depthwise layer.
-    ChannelsPerGroup,
-    /// The input's largest spatial size.
-    LongestSide,
-    /// The product of the kernel's sizes.
-    KernelTaps,
-    /// The largest over the axes, as for padding and dilation.
-    Stride,
-    Padding,
-    /// The most by which the padding after an axis exceeds that before it.
-    ExtraPaddingAfter,
-    Dilation,
-    Alignment,
-    WeightValues,
-    /// In one sample of the input or the output, whichever is larger.
-    SampleValues,
-    /// The same for the whole batch.
-    TensorValues,
-}
-
-impl Measure {
-    fn of(self, case: &Case) -> u64 {
-        let conv = Conv::new(case, Pass::Fwd);
-        let paddings = conv.padding.iter();
-
-        match self {
-            Measure::SpatialAxes => case.spatial_axes() as u64,
-            Measure::Batch => conv.x[0],
-            Measure::InChannels => conv.x[1],
-            Measure::OutChannels => conv.y[1],
-            Measure::Groups => case.groups,
-            Measure::ChannelsPerGroup => conv.w[1],
-            Measure::LongestSide => largest(conv.x[2..].iter().copied()),
-            Measure::KernelTaps => conv.w[2..].iter().product(),
-            Measure::Stride => largest(conv.stride),
-            Measure::Padding => largest(paddings.map(|padding| padding.wider_end())),
-            Measure::ExtraPaddingAfter => {
-                largest(paddings.map(|padding| padding.after.saturating_sub(padding.before)))
-            }
-            Measure::Dilation => largest(conv.dilation),
-            Measure::Alignment => case.alignment,
-            Measure::WeightValues => conv.elements(Operand::W),
-            Measure::SampleValues => conv.largest_activation() / conv.x[0],
-            Measure::TensorValues => conv.largest_activation(),
-        }
-    }
-
-    /// Its key in `known.toml`, with spaces between the words.
-    fn phrase(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().replace('_', " ")
-    }
-}
-
-fn largest(values: impl IntoIterator<Item = u64>) -> u64 {
-    values.into_iter().max().unwrap_or(0)
-}
-
 /// The values of a measure that count. `min` and `max` are included.
 #[derive(Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 enum Bounds {
     Exactly(u64),
-    Between { min: Option<u64>, max: Option<u64>, multiple_of: Option<u64> },
+    Between { min: Option<u64>, max: Option<u64>, multiple_of: Option<u64>, not_multiple_of: Option<u64> },
 }
 
 impl Bounds {
     fn contain(&self, value: u64) -> bool {
         match *self {
             Bounds::Exactly(wanted) => value == wanted,
-            Bounds::Between { min, max, multiple_of } => {
+            Bounds::Between { min, max, multiple_of, not_multiple_of } => {
                 (min.unwrap_or(0)..=max.unwrap_or(u64::MAX)).contains(&value)
                     && value.is_multiple_of(multiple_of.unwrap_or(1))
+                    && not_multiple_of.is_none_or(|unit| !value.is_multiple_of(unit))
             }
         }
     }

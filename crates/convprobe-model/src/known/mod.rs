@@ -1,6 +1,7 @@
 //! The known defects of `known.toml`, and whether a case resembles one.
 
 mod conditions;
+mod measure;
 #[cfg(test)]
 mod tests;
 
@@ -70,9 +71,9 @@ pub struct Resemblance {
 
 impl Defect {
     fn resemblance(&'static self, case: &Case) -> Option<Resemblance> {
-        // A fused graph has engines of its own.
-        let is_affected =
-            |pass: &Pass| self.passes.contains(&case.operation(*pass)) && !case.epilogue(*pass).is_fused();
+        let is_affected = |pass: &Pass| {
+            self.passes.contains(&case.operation(*pass)) && case.epilogue(*pass).is_fused() == self.when.fused
+        };
         let passes: Vec<Pass> = case.passes.iter().copied().filter(is_affected).collect();
         if passes.is_empty() {
             return None;
@@ -100,10 +101,6 @@ pub fn resemblances(case: &Case) -> Vec<Resemblance> {
 /// A defect that lists this kind of finding, preferably one that the case resembles; or else one of
 /// the same engine that it resembles.
 pub fn of_finding(kind: &str, engine: Option<&str>, case: &Case) -> Option<&'static Defect> {
-    if case.runs_fused() {
-        return None;
-    }
-
     let resembled: Vec<&Defect> = resemblances(case).iter().map(|resemblance| resemblance.defect).collect();
 
     let mut resembled_first = resembled.iter().copied().chain(DEFECTS.iter());
@@ -111,7 +108,8 @@ pub fn of_finding(kind: &str, engine: Option<&str>, case: &Case) -> Option<&'sta
         return Some(defect);
     }
 
-    let engine = engine?;
+    // A fused graph's engines have the numbers of others.
+    let engine = engine.filter(|_| !case.runs_fused())?;
     resembled
         .into_iter()
         .find(|defect| defect.kinds.is_empty() && defect.engines.iter().any(|listed| listed == engine))

@@ -1,9 +1,11 @@
 //! Keeps `known.toml` consistent, and its conditions neither too wide nor too narrow.
 
 use std::collections::HashSet;
+use std::fs;
 
 use super::*;
 use crate::case::axis::{Limits, apply_settings};
+use crate::case::read;
 use crate::case::testing::{case, suite};
 use crate::engine::Tag;
 
@@ -46,6 +48,21 @@ fn every_entry_is_whole() {
 }
 
 #[test]
+fn each_measured_rule_predicts_nine_in_ten_of_the_cases_near_its_edges() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/known-edges");
+
+    for defect in DEFECTS.iter().filter(|defect| !defect.kinds.is_empty() && defect.fixed.is_none()) {
+        let text = fs::read_to_string(format!("{folder}/{}.jsonl", defect.id)).expect(&defect.id);
+        let cases = read::parse(&text).unwrap();
+        let fails = |case: &Case| case.note.as_deref() == Some("fails");
+        assert!(cases.iter().any(fails) && !cases.iter().all(fails), "{}", defect.id);
+
+        let right = cases.iter().filter(|case| fails(case) == defect.resemblance(case).is_some()).count();
+        assert!(10 * right >= 9 * cases.len(), "{}: {right} of {}", defect.id, cases.len());
+    }
+}
+
+#[test]
 fn ordinary_layers_resemble_nothing() {
     for layer in ["densenet161-1024", "smoke", "layers"].into_iter().flat_map(suite) {
         assert_eq!(resembled_ids(&layer), [""; 0], "{}", layer.id);
@@ -55,7 +72,7 @@ fn ordinary_layers_resemble_nothing() {
 #[test]
 fn the_nan_of_narrow_layers_does_not_depend_on_dilation() {
     let undilated = case(r#"{"input":[2,8,33,31],"weight":[8,8,3,3],"padding":1}"#);
-    assert_eq!(resembled_ids(&undilated), ["dilated-nan"]);
+    assert_eq!(resembled_ids(&undilated), ["wgrad-wide", "dilated-nan"]);
 
     let deeplab = [
         r#"{"input":[2,256,65,65],"weight":[256,256,3,3],"padding":2,"dilation":2}"#,
@@ -64,6 +81,14 @@ fn the_nan_of_narrow_layers_does_not_depend_on_dilation() {
     for layer in deeplab {
         assert_eq!(resembled_ids(&case(layer)), [""; 0], "{layer}");
     }
+}
+
+#[test]
+fn a_stride_counts_with_one_output_along_its_axis_if_another_sample_follows() {
+    let layer = |batch| case(&format!(r#"{{"input":[{batch},16,7,7],"weight":[16,16,3,3],"stride":9}}"#));
+
+    assert_eq!(resembled_ids(&layer(2)), ["wgrad-stride16"]);
+    assert_eq!(resembled_ids(&layer(1)), [""; 0]);
 }
 
 #[test]
