@@ -48,6 +48,7 @@ pub(super) enum Measure {
     SampleValues,
     /// The same for the whole batch.
     TensorValues,
+    /// Without the gaps of a strided one.
     OutputBytes,
 }
 
@@ -84,7 +85,7 @@ impl Measure {
             Measure::ValuesAcrossKernel => values_across_kernel(&axes, conv.w[1]),
             Measure::SampleValues => conv.largest_activation() / conv.x[0],
             Measure::TensorValues => conv.largest_activation(),
-            Measure::OutputBytes => conv.bytes(Operand::Y),
+            Measure::OutputBytes => conv.elements(Operand::Y) * case.dtype.bytes(),
         }
     }
 

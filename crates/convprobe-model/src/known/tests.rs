@@ -92,6 +92,11 @@ fn a_stride_counts_with_one_output_along_its_axis_if_another_sample_follows() {
 }
 
 #[test]
+fn the_gaps_in_a_strided_output_are_no_part_of_its_size() {
+    assert_eq!(resembled_ids(&example_case("graph-defects:strides-ignored")), ["strides-ignored"]);
+}
+
+#[test]
 fn neighbours_that_were_reported_to_work_do_not_resemble() {
     let neighbours = [
         ("dilated-nan", "out-channels=16"),
