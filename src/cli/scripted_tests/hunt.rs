@@ -119,10 +119,7 @@ fn a_known_fault_is_not_paid_for_again() {
     let (hunt, faults) = hunt_near_a_fault(2, |_| Behaviour::Right);
 
     assert_eq!(hunt.kinds(), ["fwd eng2 ILLEGAL_ADDRESS"]);
-    assert!(
-        faults <= 3,
-        "{faults}: the given layer, the confirmation, and one neighbour to show the pattern"
-    );
+    assert_eq!(faults, 3, "the given layer, the confirmation, and one neighbour to show the pattern");
     assert_eq!(hunt.last("coverage")["too_faulty"], json!({"fwd": [2]}));
 }
 
