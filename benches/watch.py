@@ -44,8 +44,10 @@ def end(trainers):
 def compare(ways, model, turns):
     """These steps wait for the CPU, whose speed drifts. So all processes live at once, and take turns."""
     trainers = [Trainer(way, model) for way in ways]
+
+    # No step is timed while another process is still importing PyTorch.
     for trainer in trainers:
-        trainer.ask("0")
+        trainer.ask(0)
 
     first_steps = {trainer.way: trainer.ask(1 + WARM_UP_STEPS)[0] for trainer in trainers}
     for trainer in trainers * turns:

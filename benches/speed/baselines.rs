@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{RunOutput, run, string};
+use crate::support::{RunOutput, library_path_with, run};
 
 pub fn python(arguments: &[&str]) -> Command {
     let mut python = Command::new("python3");
@@ -27,11 +27,9 @@ pub fn cpp(source: &str, folder: &Path, cudnn: &str) -> Command {
 
     let environment = run("run smoke --id conv2d --json --cudnn", &[cudnn]).exits(0).record("environment");
     let cudnn = &environment["cudnn"];
-    let cudnn_folder = Path::new(string(&cudnn["path"])).parent().unwrap();
-    let inherited = env::var("LD_LIBRARY_PATH").unwrap_or_default();
 
     let mut program = Command::new(path);
-    program.env("LD_LIBRARY_PATH", format!("{}:{inherited}", cudnn_folder.display()));
+    program.env("LD_LIBRARY_PATH", library_path_with(cudnn));
     let printed = RunOutput::of(&mut program).exits(0).stdout;
     assert_eq!(printed.split_whitespace().next().unwrap(), cudnn["number"].to_string());
 

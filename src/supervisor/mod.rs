@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use convprobe_model::attempt::{Attempt, MemoryUse, Outcome, PytorchUse, Step};
-use convprobe_model::case::{Case, Epilogue};
+use convprobe_model::case::{Case, Conv};
 use convprobe_model::engine::Api;
 use convprobe_model::engine::Engines;
 use convprobe_worker::protocol::{Job, JobDone, Position, Reply, Request};
@@ -300,7 +300,7 @@ fn no_engine_left(case: &Case, attempts: &[Attempt]) -> Attempt {
 
     // cuDNN offers fusion, scales and strides for some layers only, and frameworks do without for the rest.
     let pass = case.passes[0];
-    let is_optional = case.is_strided() || case.epilogue(pass) != Epilogue::NONE;
+    let is_optional = !Conv::new(case, pass).is_plain();
     let outcome =
         if is_optional && for_lack_of_room.is_none() { Outcome::Unsupported } else { Outcome::Error };
 

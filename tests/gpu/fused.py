@@ -9,7 +9,6 @@ Run it with the Python that has PyTorch 2.11, JAX and cuDNN 9.19.
 import json
 import os
 import sys
-import sysconfig
 from collections import Counter
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from checking import HERE, Journal, check, execute, main
 from neighbours import strides_of_a_slice
 
 FUSED = "--set bias=true --set residual=true --set activation=relu"
-CUDNN_FOLDER = Path(sysconfig.get_path("purelib"), "nvidia/cudnn/lib")
 
 
 def run_every_engine(words, exits):
@@ -74,15 +72,16 @@ def strided():
     Path("cases.json").write_text(json.dumps(cases))
     failures = {(trial["operation"], trial["engine"]): trial for trial in run_every_engine("cases.json", 1)}
 
+    cudnn_folder = Path(Journal("journal.jsonl").last("environment")["cudnn"]["path"]).parent
+    library_path = f"{cudnn_folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+
     # These ignore strides. The exported program, which has a reference of its own, must agree.
     assert set(failures) == {("fwd", "eng71"), ("dgrad", "eng78"), ("wgrad", "eng70")}, list(failures)
     for trial in failures.values():
         one = f"--id {trial['case']['id']} --pass {trial['pass']} --engines {trial['engine']}"
         execute(f"convprobe export journal.jsonl {one} --as cpp --out repro.cpp")
         execute("nvcc -O1 repro.cpp -lcudnn -lcuda -o repro")
-        execute(
-            "./repro", 1, env={"LD_LIBRARY_PATH": f"{CUDNN_FOLDER}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
-        )
+        execute("./repro", 1, env={"LD_LIBRARY_PATH": library_path})
 
 
 def watched_fusions(framework, env=None):

@@ -1,15 +1,14 @@
 //! Hunts find defects unaided, shrinking leaves nothing to remove, and exported repros stand alone.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use serde_json::Value;
 
 use crate::harness::{CUDNN_9_14, CUDNN_9_19, TestedCudnn};
-use crate::support::{RunOutput, assert_contains, run, string};
+use crate::support::{RunOutput, assert_contains, library_path_with, run, string};
 
 const MIN_KINDS: usize = 12;
 
@@ -43,12 +42,9 @@ fn run_cpp_repro(environment: &Value, finding: &Value, case: &Value) -> i32 {
     RunOutput::of(nvcc.args(["-O2", "-lcudnn", "-lcuda", "-o"]).args([&program, &source])).exits(0);
 
     let cudnn = &environment["cudnn"];
-    let cudnn_folder = Path::new(string(&cudnn["path"])).parent().unwrap();
-    let inherited = env::var("LD_LIBRARY_PATH").unwrap_or_default();
-    let library_path = format!("{}:{inherited}", cudnn_folder.display());
 
     let turn = GPU.lock().unwrap();
-    let output = RunOutput::of(Command::new(program).env("LD_LIBRARY_PATH", library_path));
+    let output = RunOutput::of(Command::new(program).env("LD_LIBRARY_PATH", library_path_with(cudnn)));
     drop(turn);
 
     assert_contains(&output.stdout, &[&format!("cuDNN {},", cudnn["number"])]);

@@ -2,7 +2,7 @@
 #![allow(dead_code)] // Each of them uses only a part.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
 use std::time::Instant;
 
@@ -141,4 +141,11 @@ pub fn single_spaced(text: &str) -> String {
 /// A variable that GPU tests and benchmarks cannot do without; docs/testing.md lists them.
 pub fn required_variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("set {name}; see docs/testing.md"))
+}
+
+/// The `LD_LIBRARY_PATH` with which a program loads the `cudnn` of an environment record.
+pub fn library_path_with(cudnn: &Value) -> String {
+    let folder = Path::new(string(&cudnn["path"])).parent().unwrap();
+    let inherited = env::var("LD_LIBRARY_PATH").unwrap_or_default();
+    format!("{}:{inherited}", folder.display())
 }

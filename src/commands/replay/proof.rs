@@ -40,7 +40,7 @@ fn whole_layer_with(
         trial.is_as_torch() && trial.api == tried.ran.api() && trial.case.content() == layer.content()
     };
 
-    // More memory changes nothing in the layer itself, so it has run as given.
+    // A remedy that only frees memory leaves the layer as it was given. An errata file does not.
     let as_given = as_given.iter().filter(|_| tried.file.is_none());
     let mut earlier = iter::once(&tried.ran).chain(as_given);
     match earlier.find(|ran| ran.point.checked && ran.trials.iter().all(is_of_the_layer)) {

@@ -55,8 +55,8 @@ pub(super) enum Measure {
 impl Measure {
     pub(super) fn of(self, case: &Case) -> u64 {
         let conv = Conv::new(case, Pass::Fwd);
-        let axes = Axis::all_of(&conv);
-        let largest = |value: fn(&Axis) -> u64| axes.iter().map(value).max().unwrap_or(0);
+        let axes = SpatialAxis::all_of(&conv);
+        let largest = |value: fn(&SpatialAxis) -> u64| axes.iter().map(value).max().unwrap_or(0);
 
         match self {
             Measure::SpatialAxes => case.spatial_axes() as u64,
@@ -78,7 +78,7 @@ impl Measure {
             Measure::PaddingPastKernel => {
                 largest(|axis| axis.padding_past(axis.tap_distance() + axis.dilation))
             }
-            Measure::OutputsFromUnevenPadding => largest(Axis::outputs_from_uneven_padding),
+            Measure::OutputsFromUnevenPadding => largest(SpatialAxis::outputs_from_uneven_padding),
             Measure::Dilation => largest(|axis| axis.dilation),
             Measure::Alignment => case.alignment,
             Measure::WeightValues => conv.elements(Operand::W),
@@ -96,7 +96,7 @@ impl Measure {
 }
 
 /// One spatial axis of a convolution.
-struct Axis {
+struct SpatialAxis {
     input: u64,
     output: u64,
     kernel: u64,
@@ -105,9 +105,9 @@ struct Axis {
     padding: Padding,
 }
 
-impl Axis {
-    fn all_of(conv: &Conv) -> Vec<Axis> {
-        let axis = |index: usize| Axis {
+impl SpatialAxis {
+    fn all_of(conv: &Conv) -> Vec<SpatialAxis> {
+        let axis = |index: usize| SpatialAxis {
             input: conv.x[index + 2],
             output: conv.y[index + 2],
             kernel: conv.w[index + 2],
@@ -132,12 +132,12 @@ impl Axis {
     }
 }
 
-fn stride_in_use(axes: &[Axis], batch: u64) -> u64 {
-    let is_single = |axis: &&Axis| batch == 1 && axis.output == 1;
+fn stride_in_use(axes: &[SpatialAxis], batch: u64) -> u64 {
+    let is_single = |axis: &&SpatialAxis| batch == 1 && axis.output == 1;
     axes.iter().skip_while(is_single).map(|axis| axis.stride).max().unwrap_or(1)
 }
 
-fn values_across_kernel(axes: &[Axis], channels: u64) -> u64 {
+fn values_across_kernel(axes: &[SpatialAxis], channels: u64) -> u64 {
     let mut positions: u64 = 0;
     for axis in axes {
         positions = positions.saturating_mul(axis.input).saturating_add(axis.tap_distance());
