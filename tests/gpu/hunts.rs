@@ -147,7 +147,7 @@ fn hunted_defects_fail_as_their_notes_say() {
 
         if id == "filters-65536" {
             assert_eq!(new["status"], "CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER");
-        } else if id == "stride-65537-error" {
+        } else if id == "stride-product-error" {
             assert_eq!(new["status"], "CUDNN_STATUS_EXECUTION_FAILED");
         } else {
             assert!(new["outcome"] == "wrong" || new["outcome"] == "fault");

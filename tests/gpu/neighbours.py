@@ -24,7 +24,11 @@ ORDINARY = {
     "layout": ["nchw", "nhwc"],
 }
 # The measures of a rule that follow one setting closely.
-FOLLOWS = {"stride_in_use": "stride", "padding_past_last_tap": "padding"}
+FOLLOWS = {
+    "stride_in_use": "stride",
+    "padding_past_last_tap": "padding",
+    "padding_of_short_axis": "padding",
+}
 
 
 def values_at_the_bounds(conditions):
@@ -42,6 +46,13 @@ def values_at_the_bounds(conditions):
         values["alignment"] = ORDINARY["alignment"]
     if "outputs_from_uneven_padding" in conditions:
         values["padding"] = [[0, 1], [1, 2], [0, 3], [1, 0], 1]
+    if "padding_of_short_axis" in conditions:
+        values["size"] = [29, 30, 31, 60]
+    if "stride_product" in conditions:
+        values["stride"] = [1024, 46341, 65536, 131072]
+    if "last_stride_phase" in conditions:
+        values["stride"] = [2047, 2048, 4096, 4100]
+        values["size"] = [2048, 4094, 4096, 8192]
     return values
 
 

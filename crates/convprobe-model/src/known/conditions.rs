@@ -17,6 +17,8 @@ pub(super) struct Conditions {
     /// A fused graph has engines of its own, so a defect is of fused passes or of the others.
     #[serde(default)]
     pub(super) fused: bool,
+    /// Further conditions, of which one table must hold.
+    any_of: Option<Vec<Conditions>>,
     #[serde(flatten)]
     measures: BTreeMap<Measure, Bounds>,
 }
@@ -52,6 +54,10 @@ impl Conditions {
                 return None;
             }
             values.push(format!("{} {value}", measure.phrase()));
+        }
+
+        if let Some(alternatives) = &self.any_of {
+            values.extend(alternatives.iter().find_map(|alternative| alternative.met_by(case))?);
         }
         Some(values)
     }

@@ -6,6 +6,8 @@ use crate::case::{Case, Conv, Operand, Padding, Pass};
 
 /// Tensor cores take channels in blocks of this many.
 const CHANNEL_BLOCK: u64 = 8;
+/// The 5x5 Winograd engines treat an axis of up to this size differently from a longer one.
+const SHORT_AXIS: u64 = 30;
 
 /// A number that can be taken from a case, as cuDNN sees it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,7 +34,14 @@ pub(super) enum Measure {
     Stride,
     /// The same, of the axes along which a step is taken: to another output, row or sample.
     StrideInUse,
+    /// Over all axes.
+    StrideProduct,
+    /// A position's phase is its remainder by the strides. Of the phases, numbered row by row, this is the
+    /// last that the input has.
+    LastStridePhase,
     Padding,
+    /// Of the axes whose input has at most 30 positions.
+    PaddingOfShortAxis,
     /// The padding, less the distance from the kernel's first tap to its last.
     PaddingPastLastTap,
     /// The padding, less the kernel's size times its dilation.
@@ -73,7 +82,10 @@ impl Measure {
             Measure::KernelTaps => conv.w[2..].iter().product(),
             Measure::Stride => largest(|axis| axis.stride),
             Measure::StrideInUse => stride_in_use(&axes, conv.x[0]),
+            Measure::StrideProduct => conv.stride.iter().copied().fold(1, u64::saturating_mul),
+            Measure::LastStridePhase => last_stride_phase(&axes),
             Measure::Padding => largest(|axis| axis.padding.wider_end()),
+            Measure::PaddingOfShortAxis => largest(SpatialAxis::padding_if_short),
             Measure::PaddingPastLastTap => largest(|axis| axis.padding_past(axis.tap_distance())),
             Measure::PaddingPastKernel => {
                 largest(|axis| axis.padding_past(axis.tap_distance() + axis.dilation))
@@ -126,6 +138,10 @@ impl SpatialAxis {
         self.padding.wider_end().saturating_sub(distance)
     }
 
+    fn padding_if_short(&self) -> u64 {
+        if self.input <= SHORT_AXIS { self.padding.wider_end() } else { 0 }
+    }
+
     fn outputs_from_uneven_padding(&self) -> u64 {
         let starts = (self.input + 2 * self.padding.before).saturating_sub(self.tap_distance());
         self.output.saturating_sub(starts.div_ceil(self.stride))
@@ -135,6 +151,15 @@ impl SpatialAxis {
 fn stride_in_use(axes: &[SpatialAxis], batch: u64) -> u64 {
     let is_single = |axis: &&SpatialAxis| batch == 1 && axis.output == 1;
     axes.iter().skip_while(is_single).map(|axis| axis.stride).max().unwrap_or(1)
+}
+
+fn last_stride_phase(axes: &[SpatialAxis]) -> u64 {
+    let mut phase: u64 = 0;
+    for axis in axes {
+        let last_along_axis = axis.input.min(axis.stride) - 1;
+        phase = phase.saturating_mul(axis.stride).saturating_add(last_along_axis);
+    }
+    phase
 }
 
 fn values_across_kernel(axes: &[SpatialAxis], channels: u64) -> u64 {

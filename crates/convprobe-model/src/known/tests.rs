@@ -92,6 +92,26 @@ fn a_stride_counts_with_one_output_along_its_axis_if_another_sample_follows() {
 }
 
 #[test]
+fn the_rules_begin_just_where_the_gpu_began_to_fail() {
+    let padded = r#""weight":[4,3,5,5],"dtype":"f16""#;
+    let strided = r#""weight":[24,16,1,3],"input":[4,16,5,3],"padding":3,"dtype":"f16""#;
+    let tall = r#""weight":[24,4,1,1]"#;
+    let edges = [
+        ("padded-5x5", padded, r#""input":[2,3,14,7],"padding":[#,1]"#, 27, 28),
+        ("padded-5x5", padded, r#""input":[2,3,#,34],"padding":[30,1]"#, 31, 30),
+        ("stride-product", strided, r#""stride":[32768,#]"#, 65535, 65536),
+        ("stride-phase", tall, r#""input":[1,4,#,7],"stride":[129,65537]"#, 128, 129),
+        ("stride-phase", tall, r#""input":[1,4,4097,7],"stride":[4097,#]"#, 2047, 2049),
+    ];
+
+    for (id, fixed, varied, passes, fails) in edges {
+        let layer = |value: u64| case(&format!("{{{fixed},{}}}", varied.replace('#', &value.to_string())));
+        assert!(!resembled_ids(&layer(passes)).contains(&id), "{id} {passes}");
+        assert!(resembled_ids(&layer(fails)).contains(&id), "{id} {fails}");
+    }
+}
+
+#[test]
 fn the_gaps_in_a_strided_output_are_no_part_of_its_size() {
     assert_eq!(resembled_ids(&example_case("graph-defects:strides-ignored")), ["strides-ignored"]);
 }
