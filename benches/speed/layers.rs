@@ -50,20 +50,30 @@ pub fn run(cudnn: &str) {
 /// `replay` and `sweep` of one layer, in units of the least that any program takes to run it once.
 pub fn answers(cudnn: &str) {
     let folder = tempfile::tempdir().unwrap();
-    let [floor] = median_seconds(7, [cpp("benches/floor.cpp", folder.path(), cudnn)]);
+    let floor = cpp("benches/floor.cpp", folder.path(), cudnn);
 
-    let replay = support::run("replay tests/gpu/regnet_report.txt --json --cudnn", &[cudnn]).exits(0);
-    assert_eq!(replay.record("verdict")["reproduced"], "under-pressure");
+    let mut replay = convprobe("replay tests/gpu/regnet_report.txt --json --cudnn", &[cudnn]);
+    let first_replay = RunOutput::of(&mut replay).exits(0);
+    assert_eq!(first_replay.record("verdict")["reproduced"], "under-pressure");
 
     let words = "sweep layers --id regnet-1x1 --over batch=1..8192 --memory 12GiB --json --cudnn";
-    let sweep = support::run(words, &[cudnn]).exits(0);
-    assert!(sweep.records("region").iter().any(|region| region["outcome"] == "error"));
+    let mut sweep = convprobe(words, &[cudnn]);
+    let first_sweep = RunOutput::of(&mut sweep).exits(0);
+    assert!(first_sweep.records("region").iter().any(|region| region["outcome"] == "error"));
 
-    for (name, output, most) in [("replay", replay, 9.0), ("sweep", sweep, 15.0)] {
-        let (seconds, runs) = (output.seconds, output.records("point").len());
+    let mut commands = [floor, replay, sweep];
+    let [floor, replay, sweep] =
+        medians_in_turn(3, |index| RunOutput::of(&mut commands[index]).exits(0).seconds);
+    println!("the floor: {floor:.2} s");
+
+    for (name, first, seconds, most) in
+        [("replay", first_replay, replay, 9.0), ("sweep", first_sweep, sweep, 15.0)]
+    {
+        let runs = first.records("point").len();
         let ratio = seconds / floor;
         println!(
-            "{name}: {runs} runs in {seconds:.1} s; {ratio:.1} floors, at most {most} {}",
+            "{name}: {runs} runs in {seconds:.1} s, and {:.1} s the first time; {ratio:.1} floors, at most {most} {}",
+            first.seconds,
             met(ratio <= most)
         );
     }

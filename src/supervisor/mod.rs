@@ -150,6 +150,7 @@ impl Supervisor {
         self.pool.ensure_limit_holds()?;
 
         self.libraries.extend(done.libraries.iter().cloned());
+        self.pool.preload(&self.libraries);
         for (&step, seconds) in &done.seconds {
             *self.seconds.entry(step).or_default() += seconds;
         }

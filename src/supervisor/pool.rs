@@ -1,6 +1,6 @@
 //! Keeps a worker ready, spares behind it, and the process that holds memory to set a limit.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -33,6 +33,8 @@ pub struct WorkerPool {
     /// Started, with their libraries loading, and holding no device memory unless they are warm.
     spares: VecDeque<Box<dyn WorkerLink>>,
     spares_are_warm: bool,
+    /// What the spares have been told to load.
+    preloaded: Vec<String>,
     /// Killed, and not yet waited for.
     dismissed: Option<Box<dyn WorkerLink>>,
     memory_holder: Option<MemoryHolder>,
@@ -91,6 +93,7 @@ impl WorkerPool {
             worker_is_fresh: true,
             spares: VecDeque::new(),
             spares_are_warm: false,
+            preloaded: Vec::new(),
             dismissed: None,
             memory_holder: None,
         })
@@ -179,11 +182,27 @@ impl WorkerPool {
         self.spares_are_warm = true;
     }
 
-    fn start_spares(&mut self) -> Result<()> {
+    /// Has the spares load the libraries that workers have needed, which would else delay their first job.
+    pub fn preload(&mut self, libraries: &BTreeSet<String>) {
+        if libraries.iter().eq(&self.preloaded) {
+            return;
+        }
+
+        self.preloaded = libraries.iter().cloned().collect();
+        for spare in &mut self.spares {
+            spare.send(&Request::Preload(self.preloaded.clone()));
+        }
+    }
+
+    /// Call it well before the first worker is replaced, if that is sure to happen.
+    pub fn start_spares(&mut self) -> Result<()> {
         while self.spares.len() < SPARES {
             let mut spare = self.launcher.start(&self.setup)?;
             if self.spares_are_warm {
                 spare.send(&Request::WarmUp);
+            }
+            if !self.preloaded.is_empty() {
+                spare.send(&Request::Preload(self.preloaded.clone()));
             }
             self.spares.push_back(spare);
         }

@@ -21,12 +21,13 @@ fn pool(defect: &str, device: &str, force: bool) -> WorkerPool {
         while read job; do
             case $job in *FindOccupant*) echo '{{"Occupant":"process 7 is using this GPU"}}'; continue;; esac
             case $job in *HoldAllBut*) echo '{{"FreeBytes":1024}}'; kill -KILL $$;; esac
+            case $job in *Preload*libcublas*) preloaded=',"preloaded"'; continue;; esac
             for engine in eng0 eng1 eng2; do
                 case $job in *\"$engine\"*) continue;; esac
                 echo '{{"At":{{"pass":"fwd","step":"execute","engine":"'$engine'"}}}}'
                 if [ $engine = eng1 ]; then {defect}; else report $healthy; fi
             done
-            echo '{{"Done":{{"memory":{{"tensors":0,"workspace":0,"context":0,"free":0}},"libraries":[],"needs_restart":false}}}}'
+            echo '{{"Done":{{"memory":{{"tensors":0,"workspace":0,"context":0,"free":0}},"libraries":["libcublas"'$preloaded'],"needs_restart":false}}}}'
         done"#
     );
     let healthy = if defect.contains("unsupported") { "unsupported" } else { "ok" };
@@ -109,6 +110,24 @@ fn as_pytorch_the_passes_after_a_crash_are_skipped() {
     let attempts = attempts("exit 3", &job(Engines::Torch, "fwd,wgrad"));
     assert_eq!(outcomes(&attempts), [Outcome::Ok, Outcome::Fault, Outcome::Skipped]);
     assert_eq!(attempts[2].pass, Pass::Wgrad);
+}
+
+#[test]
+fn spares_load_the_libraries_that_a_worker_has_needed() {
+    for starts_early in [false, true] {
+        let mut supervisor = supervisor("report ok", "cpu");
+        if starts_early {
+            supervisor.pool.start_spares().unwrap();
+        }
+
+        let job = job(Engines::All, "fwd");
+        supervisor.run(&job, &mut |_| Ok(())).unwrap();
+        assert!(!supervisor.libraries.contains("preloaded"));
+
+        supervisor.pool.refresh().unwrap();
+        supervisor.run(&job, &mut |_| Ok(())).unwrap();
+        assert!(supervisor.libraries.contains("preloaded"));
+    }
 }
 
 #[test]

@@ -19,4 +19,4 @@ mod wheel_tests;
 
 pub use driver::CardInfo;
 pub use gpu::Gpu;
-pub use libraries::{Libraries, mapped_libraries};
+pub use libraries::{Libraries, mapped_libraries, preload};

@@ -9,6 +9,7 @@ use convprobe_device::Failure;
 use crate::cudnn::Cudnn;
 use crate::driver::{CardInfo, CudaContext, Driver, find_card};
 use crate::gpu::Gpu;
+use crate::symbols::open_library;
 
 /// How the file names of cuDNN, and of the libraries that it loads, begin.
 const FILE_PREFIXES: [&str; 3] = ["/libcudnn", "/libcublas", "/libnvrtc"];
@@ -46,6 +47,14 @@ impl Libraries {
     pub fn open(&self) -> Result<Gpu, Failure> {
         let context = CudaContext::create(self.driver, &self.card)?;
         Gpu::new(context, self.cudnn)
+    }
+}
+
+/// Loads libraries before cuDNN asks for them. That takes no device memory.
+pub fn preload(files: &[String]) {
+    for file in files {
+        // cuDNN reports one that it needs and cannot load.
+        let _ = open_library(Path::new(file));
     }
 }
 

@@ -69,6 +69,11 @@ pub trait Device: Memory {
         true
     }
 
+    /// Whether it only counts memory, and never executes.
+    fn is_dry_run(&self) -> bool {
+        false
+    }
+
     /// Makes this handle the current one, creating it on first use.
     fn use_handle(&mut self, kind: HandleKind) -> Result<(), Failure>;
 
@@ -82,6 +87,18 @@ pub trait Device: Memory {
 
     /// What one heuristic suggests for an operation, the best first.
     fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure>;
+
+    /// The first few of those, which take less time to get.
+    fn first_offers(
+        &mut self,
+        conv: &Conv,
+        heuristic: Heuristic,
+        count: usize,
+    ) -> Result<Vec<Offer>, Failure> {
+        let mut offers = self.offers(conv, heuristic)?;
+        offers.truncate(count);
+        Ok(offers)
+    }
 
     /// Every engine that accepts the operation, whether or not a heuristic suggests it.
     fn engines(&mut self, conv: &Conv) -> Result<Vec<Engine>, Failure>;

@@ -40,11 +40,13 @@ impl<'a> JobContext<'a> {
         send: &'a mut dyn FnMut(Reply),
     ) -> JobContext<'a> {
         let has_room = device.free_bytes() > 2 * job.case.tensor_bytes() + ROOM_FOR_BUILDERS;
+        let may_build_ahead = has_room && !job.limits.fill_the_card() && !device.is_dry_run();
+
         JobContext {
             device,
             job,
             policy,
-            may_build_ahead: has_room && !job.limits.fill_the_card(),
+            may_build_ahead,
             done: JobDone::default(),
             fastest_ms: None,
             free_at_start,

@@ -1,5 +1,5 @@
 //! A device that asks the real heuristics and builds real plans, but only counts memory and never
-//! executes. In a millisecond or so it predicts the engine and where memory will run out.
+//! executes. In a few milliseconds it predicts the engine and where memory will run out.
 //!
 //! It starts from what is really free, so kernels that this worker has loaded are counted. A
 //! prediction is therefore best just after a real run nearby.
@@ -45,6 +45,11 @@ impl<'a> DryRun<'a> {
             needs_compiling: Vec::new(),
         }
     }
+
+    fn note_which_compile(&mut self, offers: &[Offer]) {
+        let compiled = offers.iter().filter(|offer| offer.compiles);
+        self.needs_compiling = compiled.map(|offer| offer.tag.clone()).collect();
+    }
 }
 
 impl Memory for DryRun<'_> {
@@ -66,6 +71,10 @@ impl Device for DryRun<'_> {
         self.ledger.allocate(bytes.next_multiple_of(GUARDED_PAGE))
     }
 
+    fn is_dry_run(&self) -> bool {
+        true
+    }
+
     fn use_handle(&mut self, kind: HandleKind) -> Result<(), Failure> {
         if self.counted_handles.contains(&kind) {
             return Ok(());
@@ -84,8 +93,18 @@ impl Device for DryRun<'_> {
 
     fn offers(&mut self, conv: &Conv, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
         let offers = self.real.offers(conv, heuristic)?;
-        self.needs_compiling =
-            offers.iter().filter(|offer| offer.compiles).map(|offer| offer.tag.clone()).collect();
+        self.note_which_compile(&offers);
+        Ok(offers)
+    }
+
+    fn first_offers(
+        &mut self,
+        conv: &Conv,
+        heuristic: Heuristic,
+        count: usize,
+    ) -> Result<Vec<Offer>, Failure> {
+        let offers = self.real.first_offers(conv, heuristic, count)?;
+        self.note_which_compile(&offers);
         Ok(offers)
     }
 

@@ -227,12 +227,14 @@ pub enum Request {
         /// The memory limit that is now in force, which need not be the job's.
         held_at: Option<u64>,
     },
-    /// Hold all but this much of the card, to set a memory limit for other workers. The reply is `Left`.
+    /// Hold all but this much of the card, to set a memory limit for other workers. The reply is `FreeBytes`.
     HoldAllBut(u64),
     /// Ask whether anyone else is using the card. The reply is `Occupant`.
     FindOccupant,
     /// Make the context and a handle now. There is no reply.
     WarmUp,
+    /// Load these libraries now, since cuDNN has needed them in other workers. There is no reply.
+    Preload(Vec<String>),
 }
 
 /// Where a worker is. If it dies or hangs, this is what gets the blame.

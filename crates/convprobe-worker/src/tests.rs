@@ -216,6 +216,20 @@ fn each_handle_needs_room_of_its_own_and_a_dry_run_knows_it() {
 }
 
 #[test]
+fn a_dry_run_predicts_pytorchs_choice_however_far_down_the_list_it_is() {
+    let chosen = |attempts: Vec<Attempt>| attempts.into_iter().find(|attempt| attempt.chosen).unwrap().engine;
+
+    for (workspace, engine) in [(None, "eng1"), (Some(0), "eng0")] {
+        let limits = Limits { workspace, ..Limits::default() };
+        let job = Job { limits, check: false, ..forward(case(LAYER), Engines::Torch) };
+
+        let predicted = chosen(attempts(&mut DryRun::new(&mut healthy(), 0, limits), &job));
+        assert_eq!(predicted, chosen(attempts(&mut healthy(), &job)));
+        assert_eq!(predicted.unwrap(), engine);
+    }
+}
+
+#[test]
 fn with_no_plan_left_the_error_is_pytorchs() {
     let rules = [0, 1, 2].map(|engine| format!(r#"{{"operation":"ConvFwd","engine":{engine}}}"#)).join(",");
     let errata = errata::parse(&format!(r#"{{"version":1,"rules":[{rules}]}}"#)).ok();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use convprobe_cuda::mapped_libraries;
+use convprobe_cuda::{mapped_libraries, preload};
 use convprobe_device::{Device, HandleKind, Span, fill_until_free};
 use convprobe_model::attempt::Outcome;
 use convprobe_model::case::Pass;
@@ -55,6 +55,10 @@ impl Worker {
             Request::WarmUp => {
                 // Whatever goes wrong here goes wrong again, and is reported, in the first job.
                 let _ = self.backend.device().and_then(|device| device.use_handle(HandleKind::Forward));
+                return Ok(());
+            }
+            Request::Preload(files) => {
+                preload(&files);
                 return Ok(());
             }
         };
@@ -119,7 +123,6 @@ impl Worker {
 
         let mut device = DryRun::new(device, extra_bytes, job.limits);
         let mut context = JobContext::new(&mut device, job, &policy, free_at_start, send);
-        context.may_build_ahead = false;
         perform(&mut context, target);
         // A dry run executes nothing, so its errors leave nothing behind.
         Ok(JobDone { needs_restart: false, ..context.done })

@@ -15,7 +15,7 @@ use anyhow::Result;
 use convprobe_import::facts::repaired;
 use convprobe_model::case::Case;
 use convprobe_model::case::axis::Limits;
-use convprobe_model::journal::{Record, Verdict};
+use convprobe_model::journal::{DeviceKind, Record, Verdict};
 use convprobe_model::text::units::counted;
 
 use crate::os::stop;
@@ -127,6 +127,10 @@ pub fn replay(options: &ReplayOptions, runner: &mut Runner) -> Result<ReplayResu
         return Err(error);
     }
 
+    // The later stages need fresh workers, which can start while every engine runs.
+    if runner.platform().device.kind == DeviceKind::Gpu {
+        finished = finished.and_then(|()| runner.supervisor.pool.start_spares());
+    }
     finished = finished.and_then(|()| run_every_engine(runner, &mut subjects, &failing));
     let mut subject = subjects.swap_remove(likeliest(&subjects, failing.first()));
     finished = finished.and_then(|()| subject.investigate(&subjects, Some(&options.errata_folder), runner));

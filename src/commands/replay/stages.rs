@@ -25,7 +25,9 @@ use crate::runner::{Isolation, Runner};
 /// A handle takes about 10 MiB, so the first steps leave room for none, one and two of them.
 pub const FREE_MIB: [u64; 9] = [4, 14, 24, 34, 50, 80, 160, 400, 1000];
 /// Corrections to an estimate of the memory with which a fresh process passes, or fails.
-const CORRECTIONS_MIB: [u64; 4] = [0, 16, 64, 256];
+/// The estimate leaves out the allocator's rounding, so it is too low to pass with.
+const MORE_MIB: [u64; 3] = [16, 64, 256];
+const LESS_MIB: [u64; 4] = [0, 16, 64, 256];
 /// Other engines load other kernels, so a context may be this much smaller with a remedy.
 const KERNELS_MIB: u64 = 16;
 
@@ -205,7 +207,7 @@ impl Stages<'_> {
     fn find_enough_memory(&mut self, runs: &Runs) -> Result<Option<FinishedJob>> {
         let Some(working) = runs.squeezed.last().filter(|result| result.works()) else { return Ok(None) };
 
-        for more in CORRECTIONS_MIB {
+        for more in MORE_MIB {
             let bytes = memory_taken(&runs.case, working) + more * MIB;
             let finished = self.run_with_memory(&runs.case, working.api(), bytes)?;
             if finished.result.works() {
@@ -221,7 +223,7 @@ impl Stages<'_> {
         case: &Case,
         failing: &PointWithTrials,
     ) -> Result<Option<FinishedJob>> {
-        for less in CORRECTIONS_MIB {
+        for less in LESS_MIB {
             let bytes = memory_taken(case, failing).saturating_sub(less * MIB);
             let finished = self.run_with_memory(case, failing.api(), bytes)?;
             if !finished.result.works() {

@@ -71,16 +71,20 @@ impl ConvGraph {
             return Ok(offers.clone());
         }
 
-        let offers = match self.ask_heuristic(heuristic) {
-            Ok(offers) => offers,
-            Err(failure) if failure.outcome == Outcome::Unsupported => Vec::new(),
-            Err(failure) => return Err(failure),
-        };
+        let offers = self.first_offers(heuristic, usize::MAX)?;
         self.offers.insert(heuristic, offers.clone());
         Ok(offers)
     }
 
-    fn ask_heuristic(&mut self, heuristic: Heuristic) -> Result<Vec<Offer>, Failure> {
+    /// cuDNN works out each configuration only when it is asked for it.
+    pub fn first_offers(&mut self, heuristic: Heuristic, most: usize) -> Result<Vec<Offer>, Failure> {
+        match self.ask_heuristic(heuristic, most) {
+            Err(failure) if failure.outcome == Outcome::Unsupported => Ok(Vec::new()),
+            other => other,
+        }
+    }
+
+    fn ask_heuristic(&mut self, heuristic: Heuristic, most: usize) -> Result<Vec<Offer>, Failure> {
         let mode = match heuristic {
             Heuristic::Instant => HeuristicMode(0),
             Heuristic::B => HeuristicMode(1),
@@ -93,7 +97,7 @@ impl ConvGraph {
         query.set(CUDNN_ATTR_ENGINEHEUR_MODE, &[mode])?;
         query.finalize("the heuristics")?;
 
-        let count = query.count_children(CUDNN_ATTR_ENGINEHEUR_RESULTS)?;
+        let count = query.count_children(CUDNN_ATTR_ENGINEHEUR_RESULTS)?.min(most);
         let configs =
             query.get_children(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)?;
         let query = Arc::new(DescriptorTree::on_base(query, Arc::clone(&self.graph)));

@@ -195,6 +195,15 @@ impl Device for Gpu {
         self.graph(conv)?.offers(heuristic)
     }
 
+    fn first_offers(
+        &mut self,
+        conv: &Conv,
+        heuristic: Heuristic,
+        count: usize,
+    ) -> Result<Vec<Offer>, Failure> {
+        self.graph(conv)?.first_offers(heuristic, count)
+    }
+
     fn engines(&mut self, conv: &Conv) -> Result<Vec<Engine>, Failure> {
         self.graph(conv)?.engines()
     }

@@ -13,6 +13,9 @@ use crate::offers;
 const GET_FAILED: &str = "GET was unable to find an engine to execute this computation";
 const FIND_FAILED: &str = "FIND was unable to find an engine to execute this computation";
 
+/// A dry run begins with this many offers.
+const SHORTLIST: usize = 2;
+
 /// A plan that takes part in a benchmark search.
 struct BuiltPlan {
     offer: Offer,
@@ -21,10 +24,30 @@ struct BuiltPlan {
 
 pub fn run(layer: &mut TorchLayer, pass: Pass, conv: &Conv, buffers: Buffers) -> Result<Attempt, Failure> {
     if layer.case.benchmark {
-        run_fastest(layer, pass, conv, buffers)
-    } else {
-        run_first(layer, pass, conv, buffers)
+        return run_fastest(layer, pass, conv, buffers);
     }
+
+    // A real run asks for whole lists as PyTorch does, since that may load libraries and take memory.
+    if layer.context.device.is_dry_run()
+        && let Some(chosen) = run_shortlist(layer, pass, conv, buffers)?
+    {
+        return Ok(chosen);
+    }
+    run_first(layer, pass, conv, buffers)
+}
+
+/// One of the first offers usually fits, and the whole list would take most of a dry run's time.
+fn run_shortlist(
+    layer: &mut TorchLayer,
+    pass: Pass,
+    conv: &Conv,
+    buffers: Buffers,
+) -> Result<Option<Attempt>, Failure> {
+    let heuristic = layer.context.policy.heuristics(layer.case)[0];
+    let mut offers = layer.context.announce(Step::Plan).first_offers(conv, heuristic, SHORTLIST)?;
+    offers.retain(|offer| layer.accepts(conv, offer));
+
+    Ok(layer.first_that_runs(pass, conv, buffers, &offers))
 }
 
 /// Each heuristic is asked only once the plans of the one before have all failed.
