@@ -177,7 +177,7 @@ impl Session {
             let result = work(runner);
             // A part that cuDNN loads late shows only in what the workers had mapped by the end.
             if !has_warned {
-                files.extend(runner.supervisor.libraries.iter().cloned());
+                files.extend(runner.supervisor.pool.libraries().iter().cloned());
                 warn_of_a_mix(&runner.events, &files)?;
             }
             result
@@ -223,7 +223,7 @@ impl Session {
         };
 
         let result = work(&mut runner);
-        self.libraries.append(&mut runner.supervisor.libraries);
+        self.libraries.extend(runner.supervisor.pool.libraries().iter().cloned());
         result
     }
 

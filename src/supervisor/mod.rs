@@ -8,7 +8,7 @@ pub mod scripted;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -48,15 +48,13 @@ pub struct Supervisor {
     pub pool: WorkerPool,
     /// The longest that one step of a trial may take.
     pub timeout: Duration,
-    /// Every cuDNN, cuBLAS and NVRTC file that a worker has mapped.
-    pub libraries: BTreeSet<String>,
     /// The time that workers have spent on each step, in jobs that they lived through.
     pub seconds: BTreeMap<Step, f64>,
 }
 
 impl Supervisor {
     pub fn new(pool: WorkerPool, timeout: Duration) -> Supervisor {
-        Supervisor { pool, timeout, libraries: BTreeSet::new(), seconds: BTreeMap::new() }
+        Supervisor { pool, timeout, seconds: BTreeMap::new() }
     }
 
     /// Runs a job to its end, whatever becomes of the workers.
@@ -149,8 +147,7 @@ impl Supervisor {
         let done = self.follow_with_a_second_try(request, job, observe)?;
         self.pool.ensure_limit_holds()?;
 
-        self.libraries.extend(done.libraries.iter().cloned());
-        self.pool.preload(&self.libraries);
+        self.pool.add_libraries(&done.libraries);
         for (&step, seconds) in &done.seconds {
             *self.seconds.entry(step).or_default() += seconds;
         }

@@ -33,8 +33,7 @@ pub struct WorkerPool {
     /// Started, with their libraries loading, and holding no device memory unless they are warm.
     spares: VecDeque<Box<dyn WorkerLink>>,
     spares_are_warm: bool,
-    /// What the spares have been told to load.
-    preloaded: Vec<String>,
+    libraries: BTreeSet<String>,
     /// Killed, and not yet waited for.
     dismissed: Option<Box<dyn WorkerLink>>,
     memory_holder: Option<MemoryHolder>,
@@ -93,7 +92,7 @@ impl WorkerPool {
             worker_is_fresh: true,
             spares: VecDeque::new(),
             spares_are_warm: false,
-            preloaded: Vec::new(),
+            libraries: BTreeSet::new(),
             dismissed: None,
             memory_holder: None,
         })
@@ -182,15 +181,20 @@ impl WorkerPool {
         self.spares_are_warm = true;
     }
 
-    /// Has the spares load the libraries that workers have needed, which would else delay their first job.
-    pub fn preload(&mut self, libraries: &BTreeSet<String>) {
-        if libraries.iter().eq(&self.preloaded) {
+    /// Every cuDNN, cuBLAS and NVRTC file that a worker has mapped.
+    pub fn libraries(&self) -> &BTreeSet<String> {
+        &self.libraries
+    }
+
+    /// Notes the files that a worker has mapped. The spares load them now, and not in their first job.
+    pub fn add_libraries(&mut self, files: &[String]) {
+        if files.iter().all(|file| self.libraries.contains(file)) {
             return;
         }
 
-        self.preloaded = libraries.iter().cloned().collect();
+        self.libraries.extend(files.iter().cloned());
         for spare in &mut self.spares {
-            spare.send(&Request::Preload(self.preloaded.clone()));
+            spare.send(&Request::Preload(self.libraries.clone()));
         }
     }
 
@@ -201,8 +205,8 @@ impl WorkerPool {
             if self.spares_are_warm {
                 spare.send(&Request::WarmUp);
             }
-            if !self.preloaded.is_empty() {
-                spare.send(&Request::Preload(self.preloaded.clone()));
+            if !self.libraries.is_empty() {
+                spare.send(&Request::Preload(self.libraries.clone()));
             }
             self.spares.push_back(spare);
         }

@@ -122,11 +122,11 @@ fn spares_load_the_libraries_that_a_worker_has_needed() {
 
         let job = job(Engines::All, "fwd");
         supervisor.run(&job, &mut |_| Ok(())).unwrap();
-        assert!(!supervisor.libraries.contains("preloaded"));
+        assert!(!supervisor.pool.libraries().contains("preloaded"));
 
         supervisor.pool.refresh().unwrap();
         supervisor.run(&job, &mut |_| Ok(())).unwrap();
-        assert!(supervisor.libraries.contains("preloaded"));
+        assert!(supervisor.pool.libraries().contains("preloaded"));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Loads the driver and cuDNN, and tells which of NVIDIA's files are in this process.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, thread};
 
@@ -51,7 +52,7 @@ impl Libraries {
 }
 
 /// Loads libraries before cuDNN asks for them. That takes no device memory.
-pub fn preload(files: &[String]) {
+pub fn preload(files: &BTreeSet<String>) {
     for file in files {
         // cuDNN reports one that it needs and cannot load.
         let _ = open_library(Path::new(file));

@@ -1,6 +1,6 @@
 //! What a supervisor and its worker say to each other, one JSON line at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -234,7 +234,7 @@ pub enum Request {
     /// Make the context and a handle now. There is no reply.
     WarmUp,
     /// Load these libraries now, since cuDNN has needed them in other workers. There is no reply.
-    Preload(Vec<String>),
+    Preload(BTreeSet<String>),
 }
 
 /// Where a worker is. If it dies or hangs, this is what gets the blame.

@@ -205,7 +205,7 @@ fn run_test(session: &mut Session, index: usize, cudnn: &Path) -> Result<GpuTest
 
     session.with_runner(device, |runner| {
         let trials = small_convolution(runner)?;
-        let files = runner.supervisor.libraries.iter().cloned().collect();
+        let files = runner.supervisor.pool.libraries().iter().cloned().collect();
         Ok(GpuTest { index, passed: judge::passed(&trials), trials, error: None, files })
     })
 }

@@ -144,7 +144,7 @@ fn run_release(
     session.events.emit(Event::DeviceOpened(platform))?;
     session.with_runner(device, |runner| {
         let run = run_cases(runner, open)?;
-        let mix = locate::mix::among(cudnn.files.iter().chain(&runner.supervisor.libraries));
+        let mix = locate::mix::among(cudnn.files.iter().chain(runner.supervisor.pool.libraries()));
         Ok(mix.map_or(run, ReleaseRun::Skipped))
     })
 }
