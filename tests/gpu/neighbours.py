@@ -44,6 +44,8 @@ def values_at_the_bounds(conditions):
 
     if "alignment" in values:
         values["alignment"] = ORDINARY["alignment"]
+
+    # These measures depend on several settings, so the values on both sides of their bounds are listed.
     if "outputs_from_uneven_padding" in conditions:
         values["padding"] = [[0, 1], [1, 2], [0, 3], [1, 0], 1]
     if "padding_of_short_axis" in conditions:

@@ -34,13 +34,13 @@ pub(super) enum Measure {
     Stride,
     /// The same, of the axes along which a step is taken: to another output, row or sample.
     StrideInUse,
-    /// Over all axes.
+    /// The strides of all axes, multiplied.
     StrideProduct,
-    /// A position's phase is its remainder by the strides. Of the phases, numbered row by row, this is the
-    /// last that the input has.
+    /// Strides of [a, b] split the positions into a × b phases by their remainders, numbered row by row.
+    /// This is the number of the last phase that holds a position of the input.
     LastStridePhase,
     Padding,
-    /// Of the axes whose input has at most 30 positions.
+    /// The widest padding on an axis of at most `SHORT_AXIS` positions.
     PaddingOfShortAxis,
     /// The padding, less the distance from the kernel's first tap to its last.
     PaddingPastLastTap,
